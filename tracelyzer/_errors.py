@@ -1,0 +1,9 @@
+"""The errors that a user can cause and mend."""
+
+
+class TraceError(Exception):
+    """The input cannot be analysed. The message is one line that names the file and the cause."""
+
+
+class NotATraceError(TraceError):
+    """The file is something else, as opposed to a damaged trace."""

@@ -1,0 +1,245 @@
+"""Turns decoded PyTorch trace events into columns.
+
+Nearly all events are Python frames and operators, whose arguments are never decoded. Each event
+is reduced to two times and the number of its signature: all that it shares with others like it.
+"""
+
+import re
+from collections.abc import Callable
+from enum import IntEnum, auto
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tracelyzer._errors import TraceError
+from tracelyzer._importers.kineto_header import integer
+from tracelyzer._intervals import NONE, Floats, Ints
+
+Id = int | float | str | None
+
+
+class Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str | None = None
+    name: Id = None
+    pid: Id = None
+    tid: Id = None
+    ts: float | None = None
+    dur: float | None = None
+    args: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class Role(IntEnum):
+    IGNORED = auto()
+    FOREIGN = auto()  # a span of a category that PyTorch does not write
+    UNSUPPORTED = auto()  # PyTorch's, in a form that we cannot place
+    WINDOW = auto()
+    ANNOTATION = auto()
+    OPERATOR = auto()
+    COMMS_OPERATOR = auto()
+    PYTHON = auto()
+    PROFILER = auto()
+    CALL = auto()
+    KERNEL = auto()
+    COPY = auto()
+    MEMSET = auto()
+    STREAM_WAIT = auto()
+    MEMORY = auto()
+
+
+_SPAN_ROLES = {
+    "trace": Role.WINDOW,
+    "user_annotation": Role.ANNOTATION,
+    "cpu_op": Role.OPERATOR,
+    "operator": Role.OPERATOR,
+    "python_function": Role.PYTHON,
+    "overhead": Role.PROFILER,
+    "cuda_runtime": Role.CALL,
+    "cuda_driver": Role.CALL,
+    "runtime": Role.CALL,
+    "kernel": Role.KERNEL,
+    "gpu_memcpy": Role.COPY,
+    "memcpy": Role.COPY,
+    "gpu_memset": Role.MEMSET,
+    "memset": Role.MEMSET,
+    "gpu_user_annotation": Role.IGNORED,
+    "cuda_sync": Role.IGNORED,
+    "cuda_event": Role.IGNORED,
+}
+_NAMED_ROLES = {
+    ("cuda_sync", "Stream Wait Event"): Role.STREAM_WAIT,
+    ("cpu_op", "record_param_comms"): Role.COMMS_OPERATOR,
+}
+
+_Fields = dict[str, tuple[str, type]]
+"""Column name to the argument's key and type."""
+
+_COMMS: _Fields = {
+    "external_id": ("External id", int),
+    "collective": ("Collective name", str),
+    "dtype": ("dtype", str),
+    "elements_in": ("In msg nelems", int),
+    "elements_out": ("Out msg nelems", int),
+    "group": ("Process Group Name", str),
+    "group_ranks": ("Process Group Ranks", str),
+    "group_size": ("Group size", int),
+    "source": ("Src Rank", int),
+    "destination": ("Dst Rank", int),
+}
+COMMS_COLUMNS = [name for name in _COMMS if name != "external_id"]
+_CORRELATION: _Fields = {"correlation": ("correlation", int)}
+_PLACE: _Fields = {"device": ("device", int), "stream": ("stream", int), **_CORRELATION}
+_COPY: _Fields = {
+    "bytes": ("bytes", int),
+    "from_device": ("fromDevice", int),
+    "to_device": ("toDevice", int),
+}
+_WAIT: _Fields = {
+    "on_stream": ("wait_on_stream", int),
+    "on_correlation": ("wait_on_cuda_event_record_corr_id", int),
+}
+_MEMORY: _Fields = {
+    "device": ("Device Id", int),
+    "allocated_bytes": ("Total Allocated", int),
+    "reserved_bytes": ("Total Reserved", int),
+}
+_MAX_MICROSECONDS = 2.3e15  # the year 2042; with a base time added it still fits int64
+_SPELLINGS_KEPT = 100_000
+
+
+class Signature(NamedTuple):
+    role: int
+    name: str
+    pid: str
+    tid: str
+
+
+_Spelling = tuple[str, str | None, Id, Id, Id]
+_spelling: Callable[[Event], _Spelling] = attrgetter("ph", "cat", "name", "pid", "tid")
+
+
+class _Signatures(dict[_Spelling, int]):
+    """Numbers the signatures. Python code runs only for a spelling not seen before."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Signature, int] = {}
+        self.roles = bytearray()
+
+    def __missing__(self, spelling: _Spelling) -> int:
+        if len(self) > _SPELLINGS_KEPT:  # object addresses make names without end
+            self.clear()
+        phase, category, raw_name, pid, tid = spelling
+        name = re.sub(r" at 0x[0-9a-fA-F]+", "", str(raw_name or ""))
+        role = _role(phase, (category or "").lower(), name, pid)
+        signature = Signature(role, name, str(pid), str(tid))
+        number = self[spelling] = self.numbers.setdefault(signature, len(self.numbers))
+        if number == len(self.roles):
+            self.roles.append(role)
+        return number
+
+
+def _role(phase: str, category: str, name: str, pid: Id) -> Role:
+    if phase == "X" and not category:  # the legacy profiler
+        legacy = {"CPU functions": Role.OPERATOR, "CUDA functions": Role.UNSUPPORTED}
+        return legacy.get(str(pid), Role.FOREIGN)
+    if phase == "X":
+        return _NAMED_ROLES.get((category, name), _SPAN_ROLES.get(category, Role.FOREIGN))
+    if phase == "B":
+        return Role.UNSUPPORTED if category in _SPAN_ROLES else Role.FOREIGN
+    return Role.MEMORY if phase == "i" and name == "[memory]" else Role.IGNORED
+
+
+class _Table:
+    """Collects the events of some roles, with the arguments that matter for them."""
+
+    def __init__(self, roles: list[Role], fields: _Fields) -> None:
+        self.roles = roles
+        self._fields = fields
+        arguments = msgspec.defstruct(
+            "Arguments",
+            [(column, object, None) for column in fields],
+            rename={column: key for column, (key, _) in fields.items()},
+            gc=False,
+        )
+        self._absent = arguments()
+        self._decoder = msgspec.json.Decoder(list[arguments | None])  # type: ignore[valid-type]
+        self._parts: list[pl.DataFrame] = []
+
+    def add(self, events: list[Event], rows: Ints, columns: dict[str, NDArray[Any]]) -> None:
+        if self._parts and not len(rows):
+            return
+        part = [pl.Series(name, column[rows]) for name, column in columns.items()]
+        if self._fields:
+            part += self._arguments(list(map(events.__getitem__, rows.tolist())))
+        self._parts.append(pl.DataFrame(part))
+
+    def _arguments(self, events: list[Event]) -> list[pl.Series]:
+        try:
+            decoded = self._decoder.decode(b"[%b]" % b",".join(map(attrgetter("args"), events)))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise TraceError(f"an event's arguments are invalid: {error}") from None
+        arguments = [self._absent if one is None else one for one in decoded]
+        return [
+            _column(name, list(map(attrgetter(name), arguments)), kind)
+            for name, (_, kind) in self._fields.items()
+        ]
+
+    def finish(self) -> pl.DataFrame:
+        parts, self._parts = self._parts, []
+        return pl.concat(parts)
+
+
+def _column(name: str, values: list[object], kind: type) -> pl.Series:
+    dtype = pl.Int64 if kind is int else pl.String
+    try:
+        return pl.Series(name, values, dtype)
+    except (TypeError, OverflowError, pl.exceptions.PolarsError):  # written as another type
+        convert = integer if kind is int else str
+        return pl.Series(name, [None if one is None else convert(one) for one in values], dtype)
+
+
+class EventColumns:
+    """Every table has `signature`, `start` and `end`. `start` is NONE without a usable time."""
+
+    def __init__(self) -> None:
+        self._signatures = _Signatures()
+        self.role_counts = np.zeros(max(Role) + 1, np.int64)
+        spans = [Role.ANNOTATION, Role.OPERATOR, Role.COMMS_OPERATOR, Role.PYTHON, Role.PROFILER]
+        self.tables = {
+            "spans": _Table(spans, {}),
+            "windows": _Table([Role.WINDOW], {}),
+            "calls": _Table([Role.CALL], _CORRELATION),
+            "gpu_ops": _Table([Role.KERNEL, Role.COPY, Role.MEMSET], _PLACE | _COPY | _COMMS),
+            "comms": _Table([Role.COMMS_OPERATOR], _COMMS),
+            "stream_waits": _Table([Role.STREAM_WAIT], _PLACE | _WAIT),
+            "memory": _Table([Role.MEMORY], _MEMORY),
+        }
+        self.add([])
+
+    def add(self, events: list[Event]) -> None:
+        numbers = map(self._signatures.__getitem__, map(_spelling, events))
+        signature = np.fromiter(numbers, np.int32, len(events))
+        role = np.array(self._signatures.roles, np.uint8)[signature]
+        self.role_counts += np.bincount(role, minlength=len(self.role_counts))
+        start = _nanoseconds(np.array(list(map(attrgetter("ts"), events)), np.float64))
+        duration = _nanoseconds(np.array(list(map(attrgetter("dur"), events)), np.float64))
+        end = start + np.maximum(duration, 0)
+        columns: dict[str, NDArray[Any]] = {"signature": signature, "start": start, "end": end}
+        for table in self.tables.values():
+            table.add(events, np.flatnonzero(np.isin(role, table.roles)), columns)
+
+    def signatures(self) -> pl.DataFrame:
+        schema = {"role": pl.UInt8, "name": pl.String, "pid": pl.String, "tid": pl.String}
+        return pl.DataFrame(list(self._signatures.numbers), schema, orient="row")
+
+
+def _nanoseconds(microseconds: Floats) -> Ints:
+    # Whole and fraction apart: float64 is too coarse for nanoseconds since 1970.
+    usable = np.abs(microseconds) < _MAX_MICROSECONDS
+    fraction, whole = np.modf(np.where(usable, microseconds, 0))
+    exact = whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64)
+    return np.where(usable, exact, NONE)

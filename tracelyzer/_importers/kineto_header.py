@@ -1,0 +1,88 @@
+"""The keys around a PyTorch trace's events: host, rank, process groups, GPUs and base time.
+
+Writers differ and users add their own keys, so a value of the wrong shape counts as absent.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from tracelyzer._errors import TraceError
+from tracelyzer._tables import Origin
+
+_RANK_IN_NAME = re.compile(r"(?:(?<![a-zA-Z])rank[-_]?|TP-)(\d{1,6})(?!\d)")
+_MAX_RANKS = 1 << 20
+_MAX_TIME_NS = 2**61
+
+
+def decode_header(envelope: bytes) -> dict[str, Any]:
+    try:
+        header = msgspec.json.decode(envelope.decode(errors="replace"))
+    except (msgspec.DecodeError, RecursionError) as error:
+        reason = re.sub(r" \(byte \d+\)", "", str(error))
+        raise TraceError(f"the JSON around the event list is invalid: {reason}") from None
+    return header if isinstance(header, dict) else {}
+
+
+def base_time(header: dict[str, Any]) -> int:
+    return integer(header.get("baseTimeNanoseconds"), _MAX_TIME_NS) or 0
+
+
+def read_origin(
+    header: dict[str, Any], label: str, pid: int | None, groups: dict[str, tuple[int, ...]]
+) -> Origin:
+    """`groups` are those that the events state; the header's own list completes them."""
+    distributed = header.get("distributedInfo")
+    distributed = distributed if isinstance(distributed, dict) else {}
+    rank = integer(distributed.get("rank"), _MAX_RANKS)
+    if rank is None and (named := _RANK_IN_NAME.search(label.rpartition("/")[2])):
+        rank = int(named[1])
+    world_size = integer(distributed.get("world_size"), _MAX_RANKS)
+    configured = {
+        str(group.get("pg_name")): ranks
+        for group in _objects(distributed.get("pg_config"))
+        if (ranks := group_ranks(group.get("ranks"), group.get("pg_size")))
+    }
+    models = {
+        device: str(properties["name"])
+        for properties in _objects(header.get("deviceProperties"))
+        if properties.get("name") and (device := integer(properties.get("id"))) is not None
+    }
+    host = header.get("host_name")
+    return Origin(
+        file=label,
+        host=host if isinstance(host, str) and host else None,
+        pid=pid,
+        rank=rank,
+        world_size=world_size or None,
+        groups=groups | configured,
+        gpu_models=models,
+    )
+
+
+def group_ranks(listed: object, size: object) -> tuple[int, ...]:
+    """A group's members from a list or its text. Torch cuts long lists short with "..."."""
+    if not isinstance(listed, list | str):
+        return ()
+    text = str(listed)
+    ranks = [int(rank) for rank in re.findall(r"\d{1,7}", text.partition("...")[0])]
+    count = integer(size, _MAX_RANKS) or 0
+    if not ranks:
+        return tuple(range(count))  # the default group is written as an empty list
+    if "..." not in text:
+        return tuple(sorted(ranks))
+    stride = ranks[1] - ranks[0] if len(ranks) > 1 else 1
+    expanded = [ranks[0] + stride * index for index in range(count)]
+    return tuple(sorted(expanded)) if expanded[: len(ranks)] == ranks else ()
+
+
+def integer(value: object, limit: int = 2**62) -> int | None:
+    """A number from zero up to the limit, however it is written."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
+        value = int(value)
+    return int(value) if isinstance(value, int | float) and 0 <= value < limit else None
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

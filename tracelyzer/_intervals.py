@@ -1,0 +1,138 @@
+"""Arithmetic on half-open time intervals, as whole columns of int64 nanoseconds."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+
+NONE = -1
+"""The value of a track where it says nothing, and the index of nothing."""
+
+_DAWN = -(2**62)
+
+
+def union(start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """Merge intervals into sorted, disjoint ones."""
+    if not len(start):
+        return start, end
+    order = np.argsort(start, kind="stable")
+    start, reach = start[order], np.maximum.accumulate(end[order])
+    opens = np.append(True, start[1:] > reach[:-1])
+    return start[opens], reach[np.append(opens[1:], True)]
+
+
+def union_length(start: Ints, end: Ints) -> int:
+    """The time during which at least one of the intervals is open."""
+    start, end = union(start, end)
+    return int((end - start).sum())
+
+
+def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
+    """How much of some sorted, disjoint intervals lies before each of the times."""
+    if not len(start):
+        return np.zeros(len(times), np.int64)
+    begun = np.searchsorted(start, times, side="right")
+    total = np.append(0, np.cumsum(end - start))
+    unfinished = np.maximum(end[np.maximum(begun - 1, 0)] - times, 0)
+    return np.where(begun > 0, total[begun] - unfinished, 0)
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Parts of intervals. `source` is the index of the interval that each part was cut from."""
+
+    start: Ints
+    end: Ints
+    value: Ints
+    source: Ints
+
+
+@dataclass(frozen=True)
+class Track:
+    """One value at every instant: `values[i]` holds from `times[i]` until the next time."""
+
+    times: Ints
+    values: Ints
+
+    @classmethod
+    def constant(cls, value: int) -> Self:
+        return cls(np.array([_DAWN]), np.array([value]))
+
+    @classmethod
+    def of(cls, start: Ints, end: Ints, value: ArrayLike) -> Self:
+        """Where intervals overlap, the one that began last wins: in a stack, the innermost."""
+        if not len(start):
+            return cls.constant(NONE)
+        order = np.lexsort((-end, start))
+        values = np.broadcast_to(np.asarray(value, np.int64), start.shape)[order]
+        start, end = start[order], end[order]
+        times = _distinct(start, end)
+        owner = np.searchsorted(start, times, side="right") - 1
+        outlives = _previous_greater(end)
+        closed = np.flatnonzero(end[owner] <= times)
+        while len(closed):
+            owner[closed] = outlives[owner[closed]]
+            closed = closed[(owner[closed] != NONE) & (end[owner[closed]] <= times[closed])]
+        shown = np.where(owner == NONE, NONE, values[owner])
+        return cls._compact(np.append(_DAWN, times), np.append(NONE, shown))
+
+    @classmethod
+    def _compact(cls, times: Ints, values: Ints) -> Self:
+        changes = np.append(True, values[1:] != values[:-1])
+        return cls(times[changes], values[changes])
+
+    def at(self, times: Ints) -> Ints:
+        return self.values[np.searchsorted(self.times, times, side="right") - 1]
+
+    def over(self, *beneath: "Track") -> "Track":
+        """Fill the silent parts of this track from the others, in order."""
+        layers = (self, *beneath)
+        times = _distinct(*(layer.times for layer in layers))
+        values = self.at(times)
+        for layer in beneath:
+            silent = values == NONE
+            values[silent] = layer.at(times[silent])
+        return self._compact(times, values)
+
+    def cut(self, start: Ints, end: Ints) -> Pieces:
+        """Split each interval wherever the track changes."""
+        first = np.searchsorted(self.times, start, side="right") - 1
+        count = np.where(end > start, np.searchsorted(self.times, end) - first, 0)
+        source = np.repeat(np.arange(len(start)), count)
+        step = np.arange(len(source)) + np.repeat(first - (np.cumsum(count) - count), count)
+        until = np.append(self.times[1:], -_DAWN)
+        return Pieces(
+            start=np.maximum(self.times[step], start[source]),
+            end=np.minimum(until[step], end[source]),
+            value=self.values[step],
+            source=source,
+        )
+
+    def between(self, start: int, end: int) -> Pieces:
+        return self.cut(np.array([start]), np.array([end]))
+
+    def within(self, start: Ints, end: Ints) -> "Track":
+        """This track inside the intervals, and silent elsewhere."""
+        pieces = self.cut(start, end)
+        return self.of(pieces.start, pieces.end, pieces.value)
+
+
+def _distinct(*columns: Ints) -> Ints:
+    # A stable sort merges sorted runs, and is several times faster here than np.unique.
+    merged: Ints = np.sort(np.concatenate(columns), kind="stable")
+    return np.compress(np.append(True, merged[1:] != merged[:-1]), merged)
+
+
+def _previous_greater(values: Ints) -> Ints:
+    """For each value, the index of the nearest greater one before it, by pointer jumping."""
+    pointer = np.arange(len(values)) - 1
+    moving = np.arange(1, len(values))
+    while len(moving):
+        moving = moving[(pointer[moving] != NONE) & (values[pointer[moving]] <= values[moving])]
+        pointer[moving] = pointer[pointer[moving]]
+    return pointer
