@@ -1,0 +1,102 @@
+"""The per-process stage: tables in, a summary and an event store out. It runs in parallel."""
+
+from pathlib import Path
+
+import polars as pl
+
+from tracelyzer._intervals import NONE, Track
+from tracelyzer._process import figures, host_only
+from tracelyzer._process.collectives import collective_table, host_collectives
+from tracelyzer._process.devices import Device, as_seen_by, device_ledgers, split_devices
+from tracelyzer._process.gpu_clock import correct_gpu_clock
+from tracelyzer._process.host import HostActivity
+from tracelyzer._process.launches import classify_calls, count_launches, link_launches
+from tracelyzer._process.ledger import feeding_host
+from tracelyzer._process.store import EventStore, track_table
+from tracelyzer._process.streams import link_streams
+from tracelyzer._process.summary import GpuSummary, Lane, ProcessSummary
+from tracelyzer._tables import Process, ints
+
+
+def summarise(process: Process, folder: Path) -> ProcessSummary:
+    """Analyse one process by itself. Large tables are written to the folder."""
+    calls = classify_calls(process.calls, process.gpu_ops)
+    ops, corrections = _on_host_clock(link_launches(process.gpu_ops, calls), calls)
+    ops = link_streams(ops, process.stream_waits)
+    on_host = host_collectives(process.spans)
+    host = HostActivity(process.spans, calls, on_host)
+    start = int(ints(ops, "start").min(initial=process.recorded[0]))
+    end = int(ints(ops, "end").max(initial=process.recorded[1]))
+
+    if len(ops):
+        devices = split_devices(ops, start, len(on_host))
+        ledgers = device_ledgers(devices, calls, host)
+        feeding = {d.number: as_seen_by(d, feeding_host(d.ops, host, start, end)) for d in devices}
+        lanes = [_lane(process, d, ledgers[d.number], on_host, corrections) for d in devices]
+        host_time = None
+    else:
+        events = host_only.host_events(process)
+        ledgers = feeding = {NONE: host.of(host_only.main_thread(events))}
+        lanes = [Lane(None, _extent(events), collective_table(on_host, ops))]
+        host_time = host_only.host_time(process, events)
+
+    store = EventStore(
+        folder,
+        {
+            "gpu_ops": ops,
+            "calls": calls,
+            "spans": process.spans,
+            "counters": process.counters,
+            "ledger": track_table(ledgers, start, end),
+            "host_activity": track_table(feeding, start, end),
+        },
+    )
+    return ProcessSummary(
+        origin=process.origin,
+        recorded=(start, end),
+        lanes=lanes,
+        launches=count_launches(calls, ops),
+        dropped=process.dropped,
+        has_stacks=bool((process.spans["layer"] == "python").any()),
+        host_time=host_time,
+        store=store,
+    )
+
+
+def _on_host_clock(ops: pl.DataFrame, calls: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, int]]:
+    parts, corrections = [ops.clear()], {}
+    for part in ops.partition_by("device"):
+        moved, corrections[part["device"][0]] = correct_gpu_clock(part, calls)
+        parts.append(moved)
+    return pl.concat(parts), corrections
+
+
+def _lane(
+    process: Process,
+    device: Device,
+    ledger: Track,
+    on_host: pl.DataFrame,
+    corrections: dict[int, int],
+) -> Lane:
+    mine = pl.col("device") == device.number
+    peer_copies = (
+        device.ops.filter(pl.col("route") == "peer")
+        .group_by("from_device", "to_device")
+        .agg(pl.len(), pl.col("bytes").sum(), time=(pl.col("end") - pl.col("start")).sum())
+    )
+    gpu = GpuSummary(
+        device=device.number,
+        activity=figures.activity(process.gpu_ops.filter(mine)),
+        figures=figures.gpu_figures(
+            device.ops, device.bubbles, ledger, process.counters.filter(mine)
+        ),
+        clock_correction_ns=corrections[device.number],
+        unused=device.unused,
+        peer_copies=peer_copies,
+    )
+    owned = on_host if device.owns_host_collectives else on_host.clear()
+    return Lane(gpu, _extent(device.ops), collective_table(owned, device.ops))
+
+
+def _extent(events: pl.DataFrame) -> tuple[int, int]:
+    return int(ints(events, "start").min()), int(ints(events, "end").max())

@@ -1,0 +1,97 @@
+"""The GPUs of one process, which share its threads and can wait for each other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import NONE, Track
+from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
+from tracelyzer._process.figures import busy_time
+from tracelyzer._process.host import HostActivity
+from tracelyzer._process.ledger import Bubbles, busy_track, find_bubbles, idle_track
+from tracelyzer._tables import ints
+
+_UNUSED_SHARE = 0.001
+"""A GPU with no collective and this little of the busiest one's time was only touched."""
+
+
+@dataclass(frozen=True)
+class Device:
+    number: int
+    ops: pl.DataFrame
+    bubbles: Bubbles
+    busy: Track
+    unused: bool
+    owns_host_collectives: bool
+
+
+def split_devices(ops: pl.DataFrame, since: int, host_collectives: int) -> list[Device]:
+    """The GPUs in use, by number, and then the unused. The first speaks for the host."""
+    parts = ops.partition_by("device")
+    floor = _UNUSED_SHARE * max(map(busy_time, parts))
+
+    def place(part: pl.DataFrame) -> tuple[bool, int]:
+        unused = busy_time(part) < floor and not (part["class"] == "collective").any()
+        return unused, part["device"][0]
+
+    ordered = sorted(((*place(part), part) for part in parts), key=lambda entry: entry[:2])
+    return [
+        Device(
+            number=number,
+            ops=part,
+            bubbles=find_bubbles(part, since),
+            busy=busy_track(part, 0 if index else host_collectives),
+            unused=unused,
+            owns_host_collectives=not index,
+        )
+        for index, (unused, number, part) in enumerate(ordered)
+    ]
+
+
+def device_ledgers(
+    devices: list[Device], calls: pl.DataFrame, host: HostActivity
+) -> dict[int, Track]:
+    """Each GPU's causes at every instant. Time spent waiting for a sibling takes its cause."""
+    elsewhere = {device.number: _siblings_busy(device, devices) for device in devices}
+    idle = {
+        device.number: _idle(device, calls, host, elsewhere[device.number]) for device in devices
+    }
+    ledgers = {}
+    for device in devices:
+        waits_on = ints(device.ops, "waits_on_device")[device.bubbles.after]
+        followed = [
+            elsewhere[device.number]
+            .over(_unnumbered(idle[other]))
+            .within(device.bubbles.start[waits_on == other], device.bubbles.end[waits_on == other])
+            for other in set(np.unique(waits_on).tolist()) - {NONE, device.number}
+            if not device.unused
+        ]
+        ledgers[device.number] = device.busy.over(*followed, idle[device.number])
+    return ledgers
+
+
+def _idle(device: Device, calls: pl.DataFrame, host: HostActivity, elsewhere: Track) -> Track:
+    if device.unused:
+        return Track.constant(CODE["no_demand.unused_gpu"])
+    return as_seen_by(device, idle_track(device.ops, device.bubbles, calls, host, elsewhere))
+
+
+def as_seen_by(device: Device, track: Track) -> Track:
+    """A track of the host, whose collectives only one GPU numbers."""
+    return track if device.owns_host_collectives else _unnumbered(track)
+
+
+def _siblings_busy(device: Device, devices: list[Device]) -> Track:
+    busy = Track.constant(NONE).over(*(other.busy for other in devices if other is not device))
+    busy = _unnumbered(busy)
+    working = busy.values == CODE["work.compute"]
+    return Track(busy.times, np.where(working, CODE["imbalance.pipeline_bubble"], busy.values))
+
+
+def _unnumbered(track: Track) -> Track:
+    """Collectives are numbered for one GPU, and another cannot use the numbers."""
+    numbered = track.values >= FIRST_COLLECTIVE
+    return Track(
+        track.times, np.where(numbered, CODE["unknown.unmatched_collective"], track.values)
+    )

@@ -1,0 +1,115 @@
+"""What each host thread was doing at every instant, as a cause."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE, HOST_ACTIVITIES, HOST_COLLECTIVES
+from tracelyzer._process.launches import SYNC_KINDS
+from tracelyzer._tables import ints
+
+_CALL_CAUSES = {
+    **dict.fromkeys(SYNC_KINDS, CODE["cpu.sync"]),
+    **dict.fromkeys(["kernel_launch", "graph_launch", "async_copy"], CODE["cpu.launch_call"]),
+    "allocator": CODE["memory.allocator"],
+    "compile": CODE["cpu.compile"],
+}
+_HAND_OVER_NS = 200_000
+"""A thread may wake this much before the span of the collective that it waited for is closed."""
+_LONG_WAIT_FOR_BATCH_NS = 100_000_000
+
+
+class HostActivity:
+    """Builds a thread's track on first use: most threads never launch anything."""
+
+    def __init__(self, spans: pl.DataFrame, calls: pl.DataFrame, collectives: pl.DataFrame) -> None:
+        self._spans = spans
+        self._calls = calls
+        self._collectives = collectives
+        self._tracks: dict[int, Track] = {}
+
+    def of(self, thread: int) -> Track:
+        """A cause, or the number of the host collective that the thread waited for.
+
+        Where no rule knows a span, operators are `cpu.dispatch` and Python is `cpu.host_code`.
+        """
+        if thread not in self._tracks:
+            self._tracks[thread] = self._build(thread)
+        return self._tracks[thread]
+
+    def _build(self, thread: int) -> Track:
+        layer = pl.col("layer")
+        spans = _with_causes(self._spans.filter(pl.col("thread") == thread, layer != "profiler"))
+        spans = spans.filter(HOST_COLLECTIVES.label(spans["name"]).is_null())
+        calls = self._calls.filter(pl.col("thread") == thread)
+        calls = calls.with_columns(
+            cause=pl.col("kind").cast(pl.String).replace_strict(_CALL_CAUSES, default=None)
+        )
+        return _between_requests(spans, calls).over(
+            self._profiler(calls),
+            _known(calls),
+            self._blocked_in_collectives(spans, calls),
+            _known(_doubt_long_waits(spans)),
+            _track(calls, CODE["cpu.dispatch"]),
+            _track(spans.filter(layer == "operator"), CODE["cpu.dispatch"]),
+            _track(spans.filter(layer == "python"), CODE["cpu.host_code"]),
+            Track.constant(CODE["cpu.untraced"]),
+        )
+
+    def _profiler(self, calls: pl.DataFrame) -> Track:
+        """The profiler's spans name no thread. They belong to the one whose call holds them."""
+        spans = _with_causes(self._spans.filter(pl.col("layer") == "profiler"))
+        middle = ints(spans, "start") + (ints(spans, "end") - ints(spans, "start")) // 2
+        return _known(spans.filter(_track(calls, 1).at(middle) != NONE))
+
+    def _blocked_in_collectives(self, spans: pl.DataFrame, calls: pl.DataFrame) -> Track:
+        """Gloo runs on its own threads. This one waited if it lay silent as a collective ended."""
+        if not len(self._collectives):
+            return Track.constant(NONE)
+        start, end = ints(self._collectives, "start"), ints(self._collectives, "end")
+        edges = [ints(table, edge) for table in (spans, calls) for edge in ("start", "end")]
+        moves = np.sort(np.concatenate([[start.min()], *edges, [end.max() + 1]]))
+        probe = end - np.minimum((end - start) // 4, _HAND_OVER_NS)
+        following = np.searchsorted(moves, probe, side="right")
+        return Track.of(
+            np.maximum(start, moves[following - 1]),
+            np.minimum(end, moves[following]),
+            FIRST_COLLECTIVE + np.arange(len(start)),
+        )
+
+
+def _with_causes(spans: pl.DataFrame) -> pl.DataFrame:
+    labels = HOST_ACTIVITIES.label(spans["name"])
+    codes: Ints = np.array([*(CODE[name] for name in HOST_ACTIVITIES.patterns), NONE])
+    index = labels.to_physical().cast(pl.Int64).fill_null(NONE).to_numpy()
+    return spans.with_columns(cause=pl.Series(codes[index]).replace(NONE, None))
+
+
+def _track(table: pl.DataFrame, value: ArrayLike) -> Track:
+    return Track.of(ints(table, "start"), ints(table, "end"), value)
+
+
+def _known(table: pl.DataFrame) -> Track:
+    table = table.drop_nulls("cause")
+    return _track(table, ints(table, "cause"))
+
+
+def _doubt_long_waits(spans: pl.DataFrame) -> pl.DataFrame:
+    """A worker cannot tell a stalled scheduler from an idle server."""
+    long_wait = (pl.col("cause") == CODE["cpu.worker_broadcast"]) & (
+        pl.col("end") - pl.col("start") > _LONG_WAIT_FOR_BATCH_NS
+    )
+    doubt = CODE["unknown.scheduler_or_no_requests"]
+    return spans.with_columns(cause=pl.when(long_wait).then(doubt).otherwise("cause"))
+
+
+def _between_requests(spans: pl.DataFrame, calls: pl.DataFrame) -> Track:
+    """An idle server may spin through its scheduler. Join idle spans with no launch between."""
+    code = CODE["no_demand.waiting_for_requests"]
+    idle = spans.filter(pl.col("cause") == code).sort("start")
+    end, following = ints(idle, "end")[:-1], ints(idle, "start")[1:]
+    launches = ints(calls.filter("launched"), "start")
+    quiet = np.searchsorted(launches, end) == np.searchsorted(launches, following)
+    quiet &= following > end
+    return Track.of(end[quiet], following[quiet], code)

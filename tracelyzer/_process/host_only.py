@@ -1,0 +1,53 @@
+"""What can be said of a process that has no GPU work."""
+
+import numpy as np
+import polars as pl
+
+from tracelyzer import _result
+from tracelyzer._intervals import NONE, Track
+from tracelyzer._knowledge import HOST_COLLECTIVES, PROCESS_ROLES
+from tracelyzer._process.figures import top_names
+from tracelyzer._tables import Process, ints
+
+
+def host_events(process: Process) -> pl.DataFrame:
+    columns = ["start", "end", pl.col("thread").cast(pl.Int64), "name"]
+    return pl.concat(table.select(columns) for table in (process.spans, process.calls))
+
+
+def main_thread(events: pl.DataFrame) -> int:
+    """The busiest thread, not counting gloo's."""
+    threads = events.filter(HOST_COLLECTIVES.label(events["name"]).is_null())["thread"]
+    return int(threads.mode().sort()[0]) if len(threads) else NONE
+
+
+def host_time(process: Process, events: pl.DataFrame) -> _result.HostProcess:
+    origin = process.origin
+    serves = origin.world_size is None and PROCESS_ROLES.label(events["name"]).is_not_null().any()
+    # Threads that show only Python frames are mostly pools asleep.
+    working = [
+        main_thread(events),
+        *process.spans.filter(pl.col("layer") != "python")["thread"].unique(),
+    ]
+    threads = events.filter(pl.col("thread").is_in(working)).partition_by("thread") or [events]
+    return _result.HostProcess(
+        role="api_server" if serves or ".async_llm." in origin.file else "host",
+        job_rank=origin.rank,
+        host=origin.host,
+        pid=origin.pid,
+        file=origin.file,
+        recorded_ns=process.recorded[1] - process.recorded[0],
+        top_spans=top_names(pl.concat(map(_own_time, threads))),
+    )
+
+
+def _own_time(spans: pl.DataFrame) -> pl.DataFrame:
+    """Each span's time outside the spans within it, with paths cut to their last two parts."""
+    start, end = ints(spans, "start"), ints(spans, "end")
+    pieces = Track.of(start, end, np.arange(len(spans))).between(start.min(), end.max())
+    shown = pieces.value != NONE
+    time = np.bincount(pieces.value[shown], (pieces.end - pieces.start)[shown], len(spans))
+    return spans.select(
+        pl.col("name").cast(pl.String).str.replace(r"^.*[/\\]([^/\\]+[/\\][^/\\]+\.py\()", "$1"),
+        time=pl.Series(time).cast(pl.Int64),
+    )

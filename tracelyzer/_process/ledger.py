@@ -1,0 +1,194 @@
+"""Charges every instant of a GPU to a cause, as far as its own process can tell.
+
+Time in a collective, or idle behind one on the host, keeps the collective's number: only the
+other ranks can split it into wait and transfer.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import NONE, Bools, Ints, Pieces, Track
+from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
+from tracelyzer._process.host import HostActivity
+from tracelyzer._process.launches import SYNC_KINDS
+from tracelyzer._tables import ints
+
+_KERNEL_GAP_NS = 10_000
+_LAUNCH_LATENCY_NS = 50_000
+"""The longest that an idle GPU takes to start work after its launch returns."""
+_LONG_GAP_NS = 1_000_000
+
+_ROUTE_CAUSES = {
+    "host_to_device": CODE["memory.host_to_device"],
+    "device_to_host": CODE["memory.device_to_host"],
+    "on_device": CODE["memory.device_copy"],
+    "peer": CODE["interconnect.peer_copy"],
+}
+_NO_RULE = [CODE["cpu.dispatch"], CODE["cpu.host_code"], CODE["cpu.untraced"]]
+
+
+@dataclass(frozen=True)
+class Bubbles:
+    """The stretches in which nothing ran, each ended by an operation."""
+
+    start: Ints
+    end: Ints
+    before: Ints
+    """The row of the operation that ended last before it, or NONE."""
+    after: Ints
+    is_launch_gap: Bools
+
+
+def find_bubbles(ops: pl.DataFrame, since: int) -> Bubbles:
+    start, end = ints(ops, "start"), ints(ops, "end")
+    reach = np.maximum.accumulate(end)
+    latest = np.maximum.accumulate(np.where(end == reach, np.arange(len(end)), 0))
+    free_from = np.append(since, reach[:-1])
+    after = np.flatnonzero(start > free_from)
+    opened, closed = free_from[after], start[after]
+    called, returned = ints(ops, "launch_start")[after], ints(ops, "launch_end")[after]
+    # A long call (a graph launch, a blocking copy) is no cause of a pause of the usual length.
+    is_launch_gap = np.where(
+        closed - opened < _KERNEL_GAP_NS,
+        (returned > opened) & (called > opened - _LAUNCH_LATENCY_NS),
+        (returned > opened) | (closed - returned < _LAUNCH_LATENCY_NS),
+    )
+    is_launch_gap &= ints(ops, "thread")[after] != NONE
+    return Bubbles(opened, closed, np.append(NONE, latest[:-1])[after], after, is_launch_gap)
+
+
+def busy_track(ops: pl.DataFrame, first_collective: int) -> Track:
+    """Compute hides collectives, and both hide copies."""
+    kind = pl.col("class")
+    compute, collectives = ops.filter(kind == "compute"), ops.filter(kind == "collective")
+    moves = ops.filter(~kind.is_in(["compute", "collective"])).with_columns(
+        cause=pl.when(kind == "kv_swap")
+        .then(CODE["memory.kv_swap"])
+        .otherwise(
+            pl.col("route").fill_null("on_device").cast(pl.String).replace_strict(_ROUTE_CAUSES)
+        )
+    )
+    numbers = FIRST_COLLECTIVE + first_collective + np.arange(len(collectives))
+    return Track.of(ints(compute, "start"), ints(compute, "end"), CODE["work.compute"]).over(
+        Track.of(ints(collectives, "start"), ints(collectives, "end"), numbers),
+        Track.of(ints(moves, "start"), ints(moves, "end"), ints(moves, "cause")),
+    )
+
+
+def idle_track(
+    ops: pl.DataFrame, bubbles: Bubbles, calls: pl.DataFrame, host: HostActivity, elsewhere: Track
+) -> Track:
+    """Why nothing ran. `elsewhere` is what to charge while the host is held by another GPU."""
+    gaps = _launch_gaps(ops, bubbles, calls, host)
+    tail = _tail(ops, host)
+    held = calls.filter(
+        pl.col("kind").is_in(SYNC_KINDS), pl.col("thread").is_in(ops["thread"].unique().implode())
+    )
+    return elsewhere.within(ints(held, "start"), ints(held, "end")).over(
+        _after_lost_launches(ops, bubbles, calls), gaps, _not_the_host(ops, bubbles), tail
+    )
+
+
+def feeding_host(ops: pl.DataFrame, host: HostActivity, start: int, end: int) -> Track:
+    """What the thread that makes this GPU's next launch is doing, for showing beside it."""
+    launches = ops.drop_nulls("thread").sort("launch_end", "thread")
+    if not len(launches):
+        return Track.constant(NONE)
+    thread, until = ints(launches, "thread"), ints(launches, "launch_end")
+    last = np.append(thread[1:] != thread[:-1], True)
+    thread, until = thread[last], np.append(until[last][:-1], end)
+    pieces = _activity(host, np.append(start, until[:-1]), until, thread)
+    return Track.of(pieces.start, pieces.end, pieces.value)
+
+
+def _launch_gaps(
+    ops: pl.DataFrame, bubbles: Bubbles, calls: pl.DataFrame, host: HostActivity
+) -> Track:
+    gap = bubbles.is_launch_gap
+    start, end, after = bubbles.start[gap], bubbles.end[gap], bubbles.after[gap]
+    returned = ints(ops, "launch_end")[after]
+    threads = ints(ops, "thread")
+    previous = np.where(bubbles.before[gap] == NONE, NONE, threads[bubbles.before[gap]])
+    own = _activity(host, start, np.minimum(end, returned), threads[after])
+
+    # A thread that shows nothing was waiting for the one before it, as the backward thread is.
+    waited = (own.value == CODE["cpu.untraced"]) & (previous[own.source] != NONE)
+    lent = _activity(host, own.start[waited], own.end[waited], previous[own.source[waited]])
+    pieces = _joined([_where(own, ~waited), _renumbered(lent, own.source[waited])])
+
+    syncs = calls.filter(pl.col("kind").is_in(SYNC_KINDS))
+    drained = Track.of(ints(syncs, "start"), ints(syncs, "end"), 1).at(start) != NONE
+    is_short = (end - start < _LONG_GAP_NS)[pieces.source]
+    cause = np.select(
+        [
+            np.isin(pieces.value, _NO_RULE) & drained[pieces.source],
+            (pieces.value == CODE["cpu.host_code"]) & is_short,
+        ],
+        [CODE["cpu.sync"], CODE["cpu.dispatch"]],
+        pieces.value,
+    )
+    starting = np.maximum(start, returned)
+    started = np.maximum(starting, np.minimum(end, returned + _LAUNCH_LATENCY_NS))
+    return Track.of(pieces.start, pieces.end, cause).over(
+        Track.of(starting, started, CODE["cpu.launch_call"])
+    )
+
+
+def _not_the_host(ops: pl.DataFrame, bubbles: Bubbles) -> Track:
+    length = bubbles.end - bubbles.start
+    waits_for = ints(ops, "waits_for")[bubbles.after]
+    released = (bubbles.before != NONE) & (waits_for == ints(ops, "op")[bubbles.before])
+    cause = np.select(
+        [
+            ints(ops, "thread")[bubbles.after] == NONE,
+            (length < _KERNEL_GAP_NS) | (released & (length < _LAUNCH_LATENCY_NS)),
+        ],
+        [CODE["unknown.missing_launch"], CODE["overhead.kernel_gaps"]],
+        CODE["unknown.queued"],
+    )
+    return Track.of(bubbles.start, bubbles.end, cause)
+
+
+def _after_lost_launches(ops: pl.DataFrame, bubbles: Bubbles, calls: pl.DataFrame) -> Track:
+    """Unrecorded work, launched between a bubble's two sides, may have filled the bubble."""
+    lost = ints(calls.filter("lost"), "start")
+    if not len(lost):
+        return Track.constant(NONE)
+    launched = ints(ops, "launch_start")
+    since = np.where(bubbles.before == NONE, NONE, launched[bubbles.before])
+    since = np.where(since == NONE, bubbles.start, since)
+    first_lost = np.append(lost, np.iinfo(np.int64).max)[np.searchsorted(lost, since)]
+    start = np.maximum(bubbles.start, first_lost)
+    doubtful = (first_lost < launched[bubbles.after]) & (start < bubbles.end)
+    return Track.of(start[doubtful], bubbles.end[doubtful], CODE["unknown.missing_work"])
+
+
+def _tail(ops: pl.DataFrame, host: HostActivity) -> Track:
+    """After the last operation no launch ends the bubble, so only the host's spans can speak."""
+    threads = ops["thread"].drop_nulls()
+    track = host.of(threads[-1]) if len(threads) else Track.constant(CODE["cpu.untraced"])
+    silent = track.values == CODE["cpu.untraced"]
+    return Track(track.times, np.where(silent, CODE["unknown.after_last_operation"], track.values))
+
+
+def _activity(host: HostActivity, start: Ints, end: Ints, threads: Ints) -> Pieces:
+    """Cut each interval by the track of its own thread."""
+    parts = [Track.constant(NONE).cut(start[:0], end[:0])]
+    for thread in np.unique(threads).tolist():
+        rows = np.flatnonzero(threads == thread)
+        parts.append(_renumbered(host.of(thread).cut(start[rows], end[rows]), rows))
+    return _joined(parts)
+
+
+def _renumbered(pieces: Pieces, sources: Ints) -> Pieces:
+    return Pieces(pieces.start, pieces.end, pieces.value, sources[pieces.source])
+
+
+def _where(pieces: Pieces, keep: Bools) -> Pieces:
+    return Pieces(*(column[keep] for column in vars(pieces).values()))
+
+
+def _joined(parts: list[Pieces]) -> Pieces:
+    return Pieces(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))

@@ -1,0 +1,60 @@
+"""Finds the operation on another stream or GPU that each operation waited for."""
+
+import polars as pl
+
+_WAKE_UP_NS = 30_000
+"""An operation starts at most this long after the one that releases it."""
+
+
+def link_streams(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
+    """Add `op` (a row number), `waits_for` (another's), `waits_on_device` and `wait_inferred`."""
+    ops = ops.sort("start", maintain_order=True).with_row_index("op")
+    waits = pl.concat([_recorded(ops, stream_waits), _inferred(ops)]).unique("op", keep="first")
+    return ops.join(waits, "op", "left", maintain_order="left")
+
+
+def _recorded(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
+    launched = ops.select("op", "device", "stream", "correlation").drop_nulls()
+    launched = launched.sort("correlation", "op")
+    releasers = launched.rename(
+        {"op": "waits_for", "stream": "on_stream", "correlation": "on_correlation"}
+    )
+    return (
+        stream_waits.sort("correlation")
+        .join_asof(
+            launched,
+            on="correlation",
+            by=["device", "stream"],
+            strategy="forward",
+            check_sortedness=False,
+        )
+        .sort("on_correlation")
+        .join_asof(
+            releasers, on="on_correlation", by=["device", "on_stream"], check_sortedness=False
+        )
+        .select("op", "waits_for", waits_on_device="device", wait_inferred=False)
+        .drop_nulls()
+    )
+
+
+def _inferred(ops: pl.DataFrame) -> pl.DataFrame:
+    """It was launched and its stream was free, yet it started only as another's work ended."""
+    stream_free = pl.col("end").cum_max().shift().over("device", "stream")
+    ready = ops.select(
+        "op",
+        "start",
+        "device",
+        "stream",
+        ready=pl.max_horizontal(stream_free, pl.coalesce("launch_end", "start")),
+    )
+    ended = ops.select("end", waits_for="op", waits_on_device="device", other_stream="stream").sort(
+        "end", "waits_for"
+    )
+    elsewhere = (pl.col("waits_on_device") != pl.col("device")) | (
+        pl.col("other_stream") != pl.col("stream")
+    )
+    return (
+        ready.join_asof(ended, left_on="start", right_on="end", tolerance=_WAKE_UP_NS)
+        .filter(elsewhere, pl.col("end") > pl.col("ready"))
+        .select("op", "waits_for", "waits_on_device", wait_inferred=True)
+    )

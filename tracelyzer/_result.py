@@ -1,0 +1,223 @@
+"""The versioned result: all that any output shows. Attributes and JSON keys are the same.
+
+docs/json.md describes each key. Keys may be added; none may change or go.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, json
+
+SCHEMA_VERSION = 1
+
+Bottleneck = Literal["cpu", "memory", "interconnect", "imbalance", "overhead", "none", "unknown"]
+Limit = Literal["memory_bandwidth", "compute", "demand", "unknown"]
+
+
+class Verdict(Struct, frozen=True):
+    bottleneck: Bottleneck
+    culprit_ranks: list[int]
+    limit: Limit
+    summary: str
+    next_steps: list[str]
+
+
+class Notice(Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Activity(Struct, frozen=True):
+    ops: int
+    span_ns: int
+    busy_ns: int
+
+
+class Distribution(Struct, frozen=True):
+    count: int
+    total_ns: int
+    median_ns: int | None
+    p99_ns: int | None
+    max_ns: int | None
+
+
+class GapSide(Struct, frozen=True):
+    kernel: str
+    call: str | None
+
+
+class LaunchGap(Struct, frozen=True):
+    duration_ns: int
+    after_first_op_ns: int
+    cause: str
+    before: GapSide
+    after: GapSide
+
+
+class QueueDepth(Struct, frozen=True):
+    mean: float
+    max: int
+
+
+class BubbleSize(Struct, frozen=True):
+    from_ns: int
+    below_ns: int | None
+    count: int
+    total_ns: int
+
+
+class Communication(Struct, frozen=True):
+    exposed_ns: int
+    hidden_ns: int
+
+
+class NamedTime(Struct, frozen=True):
+    name: str
+    count: int
+    total_ns: int
+
+
+class StreamWaits(Struct, frozen=True):
+    recorded: int
+    inferred: int
+
+
+class Figures(Struct, frozen=True):
+    launch_gaps: Distribution
+    longest_launch_gaps: list[LaunchGap]
+    launch_calls: Distribution
+    launch_delays: Distribution
+    queue_depth: QueueDepth | None
+    bubbles: list[BubbleSize]
+    graph_share: float
+    communication: Communication
+    stream_waits: StreamWaits
+    top_kernels: list[NamedTime]
+    peak_reserved_bytes: int | None
+
+
+class Clock(Struct, frozen=True):
+    offset_ns: int
+    uncertainty_ns: int | None
+    gpu_correction_ns: int
+
+
+class Gpu(Struct, frozen=True):
+    rank: int
+    job: int
+    job_rank: int | None
+    host: str | None
+    pid: int | None
+    device: int
+    model: str | None
+    file: str
+    window_ns: int
+    ledger_ns: dict[str, int]
+    totals_ns: dict[str, int]
+    waited_ns: dict[str, int]
+    collectives: int
+    matched_collectives: int
+    clock: Clock
+    activity: Activity
+    figures: Figures
+
+
+class HostProcess(Struct, frozen=True):
+    role: Literal["api_server", "host"]
+    job_rank: int | None
+    host: str | None
+    pid: int | None
+    file: str
+    recorded_ns: int
+    top_spans: list[NamedTime]
+
+
+class Job(Struct, frozen=True):
+    job: int
+    world_size: int | None
+    ranks: list[int]
+    missing_job_ranks: list[int]
+    pipeline_stages: int | None
+    window_ns: int
+    clipped_start_ns: int
+    clipped_end_ns: int
+
+
+class Straggler(Struct, frozen=True):
+    rank: int
+    cost_ns: int
+    share: float
+    waiting_ranks: int
+    causes_ns: dict[str, int]
+
+
+class Collective(Struct, frozen=True):
+    name: str
+    operation: str
+    on_host: bool
+    ranks: list[int]
+    instances: int
+    complete_instances: int
+    wait_ns: int
+    transfer_ns: int
+    unexplained_ns: int
+    bus_gb_per_s: float | None
+
+
+class PeerCopies(Struct, frozen=True):
+    rank: int
+    from_device: int | None
+    to_device: int | None
+    count: int
+    bytes: int
+    total_ns: int
+    gb_per_s: float | None
+
+
+class Segment(Struct, frozen=True):
+    start_ns: int
+    end_ns: int
+    cause: str
+    waiting: bool
+
+
+class StallRank(Struct, frozen=True):
+    rank: int
+    cpu: list[Segment]
+    gpu: list[Segment]
+
+
+class Stall(Struct, frozen=True):
+    description: str
+    job: int
+    rank: int
+    lost_ns: int
+    start_ns: int
+    end_ns: int
+    view_start_ns: int
+    view_end_ns: int
+    ranks: list[StallRank]
+    omitted_ranks: int
+
+
+class Result(Struct, frozen=True):
+    """What `analyze` found. Times are integer nanoseconds, and shares run from 0 to 1."""
+
+    schema_version: int
+    tracelyzer_version: str
+    name: str
+    verdict: Verdict
+    warnings: list[Notice]
+    basis_ns: int
+    totals_ns: dict[str, int]
+    causes_ns: dict[str, int]
+    stragglers: list[Straggler]
+    jobs: list[Job]
+    gpus: list[Gpu]
+    host_processes: list[HostProcess]
+    collectives: list[Collective]
+    peer_copies: list[PeerCopies]
+    worst_stall: Stall | None
+
+    def to_json(self) -> str:
+        """The document that `tracelyzer analyze --json` writes."""
+        return json.format(json.encode(self), indent=1).decode() + "\n"

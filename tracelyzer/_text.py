@@ -1,0 +1,57 @@
+"""Numbers and names as people read them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def duration(ns: float | None) -> str:
+    if ns is None:
+        return "-"
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
+        if abs(ns) >= size * 0.9995:
+            value = ns / size
+            return f"{value:,.0f} {unit}" if abs(value) >= 100 else f"{value:.3g} {unit}"
+    return f"{ns:.0f} ns" if ns else "0"
+
+
+def percent(part: float, whole: float = 1, digits: int = 0) -> str:
+    share = 100 * part / whole if whole else 0
+    least = 10**-digits
+    return f"<{least}%" if 0 < share <= least / 2 else f"{share:.{digits}f}%"
+
+
+def count(number: int, noun: str) -> str:
+    ending = "" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{number:,} {noun}{ending}"
+
+
+def listing(items: Sequence[str], most: int = 6) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def ranks(numbers: Iterable[int]) -> str:
+    """For example "rank 3", or "ranks 0 and 2-7"."""
+    ordered = sorted(set(numbers))
+    parts: list[str] = []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
+    return f"rank{'' if len(ordered) == 1 else 's'} {listing(parts, 12)}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def shortened(name: str, length: int = 200) -> str:
+    return name if len(name) <= length else name[: length - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Text from a trace, with nothing left that a terminal would act on."""
+    return _UNPRINTABLE.sub("\ufffd", text)
