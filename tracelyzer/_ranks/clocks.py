@@ -1,0 +1,159 @@
+"""Puts a job's workers on one clock: that of its first worker."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from tracelyzer._ranks.alignment import FIRM_COUNT, Alignment, align
+from tracelyzer._ranks.pairing import Shift
+from tracelyzer._ranks.workers import Worker, candidate_groups
+
+SAME_CLOCK_NS = 50_000
+"""Ranks on one clock can end a collective this far apart, or by its transfer time if longer."""
+_FRUITLESS_ANCHORS = 4
+
+
+@dataclass(frozen=True)
+class WorkerClock:
+    shift: Shift
+    uncertainty_ns: int | None
+    """None where nothing ties this clock to the first worker's."""
+    contradicts_host: bool
+    """Its collectives show that it is not on the clock of others with its host name."""
+
+
+def align_clocks(workers: Sequence[Worker]) -> list[WorkerClock]:
+    forest = _Forest(workers)
+    groups = candidate_groups(workers)
+    forest.join([part for group in groups for part in forest.by_host(group)], within_host=True)
+    for members in forest.by_host(range(len(workers))):
+        for other in members[1:]:
+            forest.merge(members[0], other, Shift(), 0)
+    forest.join(groups, within_host=False)
+    return forest.clocks()
+
+
+class _Forest:
+    """Trees of workers whose clocks are tied together."""
+
+    def __init__(self, workers: Sequence[Worker]) -> None:
+        self._workers = workers
+        self._tree = list(range(len(workers)))
+        self._members = {index: [index] for index in self._tree}
+        self._shift = [Shift(since=worker.lane.active[0]) for worker in workers]
+        self._edges: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._contradicts: set[int] = set()
+
+    def by_host(self, indices: Sequence[int]) -> list[list[int]]:
+        """Those known to share a clock: by host name, or else by being one process."""
+        hosts = defaultdict(list)
+        for index in indices:
+            worker = self._workers[index]
+            hosts[worker.origin.host or id(worker.process)].append(index)
+        return list(hosts.values())
+
+    def join(self, groups: list[list[int]], within_host: bool) -> None:
+        """Tie each group together. Directed collectives are weaker evidence, and come last."""
+        deferred: list[tuple[Alignment, int, int]] = []
+        tried: set[frozenset[int]] = set()
+
+        def attempt(a: int, b: int) -> None:
+            trees = frozenset((self._tree[a], self._tree[b]))
+            # Two groups on one host share its clock, however alike their rhythms are.
+            settled = within_host and all(len(self._members[tree]) > 1 for tree in trees)
+            if len(trees) == 1 or settled or frozenset((a, b)) in tried:
+                return
+            tried.add(frozenset((a, b)))
+            if found := align(self._workers[a], self._workers[b]):
+                if found.directed:
+                    deferred.append((found, a, b))
+                else:
+                    self._accept(found, a, b, within_host)
+
+        for group in groups:
+            # The rank that waits least shows the transfers most sharply.
+            pending = sorted(group, key=lambda index: self._workers[index].time_in_collectives)
+            fruitless = 0
+            while pending and fruitless < _FRUITLESS_ANCHORS:
+                anchor, trees_before = pending[0], len(self._members)
+                for other in {self._tree[index]: index for index in reversed(pending)}.values():
+                    attempt(anchor, other)
+                fruitless += len(self._members) == trees_before
+                pending = [index for index in pending if self._tree[index] != self._tree[anchor]]
+            for a, b in pairwise(group):
+                attempt(a, b)
+        for found, a, b in sorted(deferred, key=lambda one: (-one[0].share, one[0].spread_ns)):
+            self._accept(found, a, b, within_host)
+
+    def _accept(self, found: Alignment, a: int, b: int, within_host: bool) -> None:
+        firm = found.count >= FIRM_COUNT
+        if within_host:
+            apart = abs(found.shift.offset) > max(SAME_CLOCK_NS, found.slack_ns, found.transfer_ns)
+            if not (firm and apart and found.spread_ns <= found.slack_ns):
+                self.merge(a, b, Shift(), 0)
+                return
+            if self._tree[a] != self._tree[b]:
+                self._contradicts.update((a, b))
+        # Ranks leave a collective in a fixed order, which looks like a clock offset.
+        bias = found.transfer_ns // 4 if firm and not found.directed else found.transfer_ns
+        self.merge(a, b, found.shift, found.spread_ns + bias)
+
+    def merge(self, a: int, b: int, shift: Shift, uncertainty: int) -> None:
+        """Move b's tree onto a's, given the shift from b's own clock to a's."""
+        if self._tree[a] == self._tree[b]:
+            return
+        since = self._shift[b].since
+        on_a = since + shift.at(since)
+        before = since + self._shift[b].offset
+        self._move(
+            self._tree[b],
+            Shift(
+                on_a + self._shift[a].at(on_a) - before,
+                self._shift[a].drift + shift.drift - self._shift[b].drift,
+                before,
+            ),
+        )
+        for index in self._members.pop(self._tree[b]):
+            self._tree[index] = self._tree[a]
+            self._members[self._tree[a]].append(index)
+        self._edges[a].append((b, uncertainty))
+        self._edges[b].append((a, uncertainty))
+
+    def _move(self, tree: int, by: Shift) -> None:
+        for index in self._members[tree]:
+            old = self._shift[index]
+            offset = old.offset + by.at(old.since + old.offset)
+            self._shift[index] = Shift(offset, old.drift + by.drift, old.since)
+
+    def clocks(self) -> list[WorkerClock]:
+        for tree, members in self._members.items():
+            first = self._shift[min(members)]
+            self._move(tree, Shift(-first.offset, -first.drift, first.since + first.offset))
+        uncertainty, reached = {0: 0}, [0]
+        for index in reached:
+            for other, added in self._edges[index]:
+                if other not in uncertainty:
+                    uncertainty[other] = uncertainty[index] + added
+                    reached.append(other)
+        odd = {
+            index
+            for members in self.by_host(range(len(self._tree)))
+            for index in self._odd(members)
+        }
+        return [
+            WorkerClock(shift, uncertainty.get(index), index in odd)
+            for index, shift in enumerate(self._shift)
+        ]
+
+    def _odd(self, members: list[int]) -> list[int]:
+        """The workers of one host whose clock is not that of most."""
+        if not self._contradicts.intersection(members):
+            return []
+        offsets = [self._shift[index].offset for index in members]
+
+        def near(offset: int) -> list[bool]:
+            return [abs(other - offset) <= SAME_CLOCK_NS for other in offsets]
+
+        usual = max(map(near, offsets), key=sum)
+        return [index for index, is_usual in zip(members, usual, strict=True) if not is_usual]

@@ -1,0 +1,136 @@
+"""Sorts processes into jobs, and jobs into runs. Only ranks of one job are ever matched."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tracelyzer._process.summary import ProcessSummary
+from tracelyzer._ranks.alignment import align
+from tracelyzer._ranks.clocks import WorkerClock, align_clocks
+from tracelyzer._ranks.workers import Worker
+
+Item = TypeVar("Item")
+Range = tuple[int, int]
+
+_PEERS_TRIED = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    workers: list[Worker]
+    clocks: list[WorkerClock]
+
+    @property
+    def world_size(self) -> int | None:
+        return self.workers[0].origin.world_size
+
+    @property
+    def missing_ranks(self) -> list[int]:
+        present = {worker.origin.rank for worker in self.workers}
+        return [rank for rank in range(self.world_size or 0) if rank not in present]
+
+    def offset(self, index: int) -> int:
+        """What to add to a worker's times, in the middle of its work, to get the job's."""
+        return self.clocks[index].shift.at(sum(self.workers[index].lane.active) // 2)
+
+    def aligned(self, index: int, times: Range) -> Range:
+        return times[0] + self.offset(index), times[1] + self.offset(index)
+
+    def recorded_by(self, index: int) -> Range:
+        return self.aligned(index, self.workers[index].process.recorded)
+
+    @property
+    def recorded(self) -> Range:
+        starts, ends = zip(*map(self.recorded_by, range(len(self.workers))), strict=True)
+        return min(starts), max(ends)
+
+
+def find_runs(processes: Sequence[ProcessSummary]) -> list[list[Job]]:
+    """The runs, earliest first. The jobs of a run were recorded at the same time."""
+    by_size = defaultdict(list)
+    for process in sorted(processes, key=_identity):
+        by_size[process.origin.world_size].append([Worker(process, one) for one in process.lanes])
+    jobs = [
+        job
+        for cohort in by_size.values()
+        for workers in _split_repeated_ranks(cohort)
+        for job in _split_in_time(workers)
+    ]
+    runs = _overlapping(jobs, lambda job: job.recorded)
+    return [sorted(run, key=lambda job: _identity(job.workers[0].process)) for run in runs]
+
+
+def _identity(process: ProcessSummary) -> tuple[bool, int, str, int, int, Range]:
+    """An order that file names and file order do not affect."""
+    origin, gpu = process.origin, process.lanes[0].gpu
+    return (
+        origin.rank is None,
+        origin.rank or 0,
+        origin.host or "",
+        gpu.device if gpu else 0,
+        origin.pid or 0,
+        process.recorded,
+    )
+
+
+def _split_repeated_ranks(cohort: list[list[Worker]]) -> list[list[Worker]]:
+    """Where a rank occurs twice there are two jobs. Each process joins the one it fits best."""
+    by_rank = defaultdict(list)
+    for workers in cohort:
+        by_rank[workers[0].origin.rank].append(workers)
+    unranked = [worker for workers in by_rank.pop(None, []) for worker in workers]
+    if all(len(rivals) == 1 for rivals in by_rank.values()):
+        return [[worker for (workers,) in by_rank.values() for worker in workers] + unranked]
+    jobs: list[list[Worker]] = []
+    for rivals in by_rank.values():
+        fits = [
+            (fit, rival, job)
+            for rival, workers in enumerate(rivals)
+            for job, members in enumerate(jobs)
+            if (fit := _fit(workers[0], members))
+        ]
+        placed: dict[int, int] = {}
+        for _, rival, job in sorted(fits):
+            if rival not in placed and job not in placed.values():
+                placed[rival] = job
+                jobs[job] += rivals[rival]
+        jobs += [list(workers) for rival, workers in enumerate(rivals) if rival not in placed]
+    return [*jobs, unranked] if unranked else jobs
+
+
+def _fit(worker: Worker, members: list[Worker]) -> tuple[float, ...] | None:
+    """Smaller is better. None where neither collectives nor time connect them."""
+    peers = members[-_PEERS_TRIED:]
+    start, end = worker.process.recorded
+    apart = all(
+        peer.process.recorded[1] < start or end < peer.process.recorded[0] for peer in peers
+    )
+    distance = min(abs(peer.process.recorded[0] - start) for peer in peers)
+    found = [one for peer in peers if (one := align(peer, worker))]
+    if not found:
+        return None if apart else (False, 0, 0, distance)
+    best = min((-round(one.share, 1), one.spread_ns // 1000) for one in found)
+    return apart, *best, distance
+
+
+def _split_in_time(workers: list[Worker]) -> list[Job]:
+    whole = Job(workers, align_clocks(workers))
+    parts = _overlapping(range(len(workers)), whole.recorded_by)
+    if len(parts) == 1:
+        return [whole]
+    subsets = ([workers[index] for index in sorted(part)] for part in parts)
+    return [Job(subset, align_clocks(subset)) for subset in subsets]
+
+
+def _overlapping(items: Sequence[Item], time_of: Callable[[Item], Range]) -> list[list[Item]]:
+    chains: list[list[Item]] = []
+    reach = 0
+    for item in sorted(items, key=time_of):
+        start, end = time_of(item)
+        if not chains or start > reach:
+            chains.append([])
+            reach = end
+        chains[-1].append(item)
+        reach = max(reach, end)
+    return chains

@@ -1,0 +1,87 @@
+"""Pipeline stages: who sends to whom, and what a stage is really waiting for between batches."""
+
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._knowledge import CAUSE_NAMES, CODE, FIRST_COLLECTIVE
+from tracelyzer._ranks.jobs import Job
+from tracelyzer._ranks.matching import Matches, components
+from tracelyzer._ranks.waits import Waits
+from tracelyzer._tables import ints
+
+_BATCH_WAITS = [CODE["cpu.worker_broadcast"], CODE["unknown.scheduler_or_no_requests"]]
+_BUBBLE = CODE["imbalance.pipeline_bubble"]
+
+
+def count_stages(job: Job) -> int | None:
+    """The longest chain of ranks that are stated to send to each other, absent ones included."""
+    edges = [
+        (worker.origin.rank, peer)
+        for worker in job.workers
+        for peer in worker.lane.collectives["peer"].drop_nulls().unique()
+        if worker.origin.rank is not None
+    ]
+    if not edges:
+        return None
+    ranks, numbered = np.unique(edges, return_inverse=True)
+    return int(np.bincount(components(len(ranks), *numbered.reshape(-1, 2).T)).max())
+
+
+class OtherStages:
+    """The scheduler has no batch for a stage while the last one is still in another stage.
+
+    On the waiting worker that looks like a slow scheduler, so the other stages are asked.
+    """
+
+    def __init__(self, job: Job, matches: Matches, waits: Waits) -> None:
+        self._job, self._matches = job, matches
+        self._directed = waits.table["directed"].to_numpy()
+        sends = waits.table.filter("point_to_point")
+        first = sends.select(pl.col("worker").min().over("instance"))
+        self._pipeline = components(len(job.workers), ints(first, "worker"), ints(sends, "worker"))
+        self._stages = set(sends["worker"].unique())
+        self._at_work = cache(self._build_at_work)
+
+    def explain(self, index: int, ledger: Track, start: int, end: int) -> Track:
+        waiting = np.isin(ledger.values, _BATCH_WAITS)
+        if index not in self._stages or not waiting.any():
+            return ledger
+        others = self._at_work(int(self._pipeline[index]))
+        others = Track(
+            np.append(others.times[0], others.times[1:] - self._job.offset(index)), others.values
+        )
+        if self._job.missing_ranks and (self._pipeline == self._pipeline[index]).sum() == 1:
+            others = Track.constant(CODE["unknown.missing_rank"])
+        pieces = ledger.between(start, end)
+        waits = np.isin(pieces.value, _BATCH_WAITS)
+        return others.within(pieces.start[waits], pieces.end[waits]).over(ledger)
+
+    def _build_at_work(self, pipeline: int) -> Track:
+        """On the job's clock: a bubble where any member's GPU is busy, else what holds one up."""
+        columns: list[tuple[Ints, Ints, Ints]] = []
+        for index in np.flatnonzero(self._pipeline == pipeline).tolist():
+            worker, offset = self._job.workers[index], self._job.offset(index)
+            rows = worker.process.store.read("ledger", *worker.lane.active, worker.device)
+            own = self._directed[
+                self._matches.first_row[index] : self._matches.first_row[index + 1]
+            ]
+            passed_on = np.concatenate([_PASSED_ON, np.where(own, NONE, _BUBBLE)])
+            cause = passed_on[ints(rows, "value")]
+            columns.append((ints(rows, "start") + offset, ints(rows, "end") + offset, cause))
+        start, end, cause = map(np.concatenate, zip(*columns, strict=True))
+        busy, held = cause == _BUBBLE, (cause != _BUBBLE) & (cause != NONE)
+        return Track.of(start[busy], end[busy], _BUBBLE).over(
+            Track.of(start[held], end[held], cause[held])
+        )
+
+
+def _passed_on(code: int) -> int:
+    if code in _BATCH_WAITS or CAUSE_NAMES[code].startswith("no_demand."):
+        return NONE
+    return _BUBBLE if code == CODE["work.compute"] else code
+
+
+_PASSED_ON = np.array([_passed_on(code) for code in range(FIRST_COLLECTIVE)])

@@ -1,0 +1,91 @@
+"""One pass over each ledger, keeping what blame needs: its totals at each collective."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracelyzer._intervals import NONE, Bools, Ints, covered_before
+from tracelyzer._knowledge import CODE
+from tracelyzer._ranks.matching import Matches
+from tracelyzer._ranks.timeline import WAIT, Timeline, Timelines
+from tracelyzer._ranks.waits import Waits
+from tracelyzer._ranks.window import Window
+from tracelyzer._tables import ints
+
+_TRANSFERS = [CODE["interconnect.collective"], CODE["cpu.host_collective"]]
+_NOT_LOST = [code for name, code in CODE.items() if name.startswith(("work.", "no_demand."))]
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A worker's longest unbroken stretch of lost time, other than waits for a known rank."""
+
+    start: int
+    end: int
+    code: int
+
+
+@dataclass(frozen=True)
+class Tally:
+    totals: Ints
+    """Worker by code, over the window. Waits are still under WAIT."""
+    codes: Ints
+    """The codes that occur, ending in WAIT. They are the columns of the next two."""
+    at_release: Ints
+    """Row by column: the worker's totals when its wait ended, without that wait."""
+    at_end: Ints
+    wait: Ints
+    """For each row, the time that nothing hid. Likewise the next two."""
+    transfer: Ints
+    unexplained: Ints
+    held_up: Bools
+    """The worker did little else as the collective ended, so it left in step with the others."""
+    pauses: list[Pause | None]
+
+
+def tally(timelines: Timelines, matches: Matches, waits: Waits, window: Window) -> Tally:
+    count, ends = len(matches.worker), ints(waits.table, "end")
+    totals = np.zeros((len(window.by_worker), WAIT + 1), np.int64)
+    marks: dict[int, Ints] = {}
+    wait, transfer, unexplained = np.zeros((3, count), np.int64)
+    pauses = []
+    for index, (start, end) in enumerate(window.by_worker):
+        line = timelines.read(index, "ledger", start, end)
+        length = line.end - line.start
+        np.add.at(totals[index], line.code, length)
+        totals[index, CODE["unknown.after_last_operation"]] += end - start - length.sum()
+        rows = slice(matches.first_row[index], matches.first_row[index + 1])
+        for code in np.flatnonzero(totals[index]).tolist():
+            chosen = line.code == code
+            mark = marks.setdefault(code, np.zeros((2, count), np.int64))
+            for side, times in enumerate((waits.wait_end[rows], ends[rows])):
+                mark[side, rows] = covered_before(line.start[chosen], line.end[chosen], times)
+        waiting, moving = line.code == WAIT, np.isin(line.code, _TRANSFERS)
+        for total, chosen in (
+            (wait, waiting),
+            (transfer, moving),
+            (unexplained, ~waiting & ~moving),
+        ):
+            chosen = chosen & (line.row != NONE)
+            np.add.at(total, line.row[chosen], length[chosen])
+        pauses.append(_longest_pause(line))
+
+    for code in (CODE["work.compute"], WAIT):
+        marks.setdefault(code, np.zeros((2, count), np.int64))
+    codes = np.array(sorted(marks))
+    at_release, at_end = np.stack([marks.pop(code) for code in codes], axis=2)
+    at_release[:, -1] -= wait
+    worked = (at_end - at_release)[:, codes == CODE["work.compute"]].sum(axis=1)
+    held_up = 2 * worked <= ends - waits.wait_end
+    return Tally(totals, codes, at_release, at_end, wait, transfer, unexplained, held_up, pauses)
+
+
+def _longest_pause(line: Timeline) -> Pause | None:
+    lost = ~np.isin(line.code, [*_NOT_LOST, WAIT])
+    if not lost.any():
+        return None
+    stretch = np.cumsum(~lost)[lost]
+    start, end, code = line.start[lost], line.end[lost], line.code[lost]
+    longest = stretch == np.bincount(stretch, end - start).argmax()
+    leading = np.bincount(code[longest], (end - start)[longest]).argmax()
+    return Pause(int(start[longest][0]), int(end[longest][-1]), int(leading))

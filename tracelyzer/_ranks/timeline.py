@@ -1,0 +1,66 @@
+"""A worker's stored track, with its collectives split into wait, unexplained and transfer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracelyzer._intervals import NONE, Ints, Pieces
+from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
+from tracelyzer._process.store import Table
+from tracelyzer._ranks.jobs import Job
+from tracelyzer._ranks.matching import Matches
+from tracelyzer._ranks.pipeline import OtherStages
+from tracelyzer._ranks.waits import Attendance, Waits
+
+WAIT = FIRST_COLLECTIVE
+"""The code of a wait for another rank, before it is charged to a cause."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Sorted, disjoint intervals on the worker's own clock."""
+
+    start: Ints
+    end: Ints
+    code: Ints
+    row: Ints
+    """The collective's row, or NONE."""
+
+
+class Timelines:
+    def __init__(self, job: Job, matches: Matches, waits: Waits) -> None:
+        self._job, self._matches, self._waits = job, matches, waits
+        self._other_stages = OtherStages(job, matches, waits)
+
+    def read(self, index: int, table: Table, start: int, end: int) -> Timeline:
+        worker = self._job.workers[index]
+        track = worker.process.store.track(table, start, end, worker.device)
+        if table == "ledger":
+            track = self._other_stages.explain(index, track, start, end)
+        return self._resolve(track.between(start, end), self._matches.first_row[index])
+
+    def _resolve(self, pieces: Pieces, first_row: int) -> Timeline:
+        waits = self._waits
+        numbered = pieces.value >= FIRST_COLLECTIVE
+        row = np.where(numbered, first_row + pieces.value - FIRST_COLLECTIVE, NONE)
+        rows, start, end = row[numbered], pieces.start[numbered], pieces.end[numbered]
+
+        # Every piece gets three parts. Outside collectives the first two are empty.
+        edges = np.stack([pieces.start, pieces.start, pieces.start, pieces.end], axis=1)
+        edges[numbered, 1] = np.clip(waits.wait_end[rows], start, end)
+        edges[numbered, 2] = np.clip(waits.transfer_start[rows], start, end)
+        codes = np.stack([np.full(len(row), WAIT), pieces.value, pieces.value], axis=1)
+        codes[numbered, 1] = np.where(
+            waits.attendance[rows] == Attendance.RANK_ABSENT,
+            CODE["unknown.missing_rank"],
+            CODE["unknown.unmatched_collective"],
+        )
+        codes[numbered, 2] = np.where(
+            waits.table["on_host"].gather(rows).to_numpy(),
+            CODE["cpu.host_collective"],
+            CODE["interconnect.collective"],
+        )
+        keep = (edges[:, 1:] > edges[:, :-1]) & (codes != NONE)
+        return Timeline(
+            edges[:, :-1][keep], edges[:, 1:][keep], codes[keep], np.repeat(row, keep.sum(axis=1))
+        )

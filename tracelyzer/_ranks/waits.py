@@ -1,0 +1,172 @@
+"""Splits a rank's time in a collective into wait, unexplained time and transfer, in order."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import NONE, Bools, Ints
+from tracelyzer._process.collectives import DIRECTED, POINT_TO_POINT
+from tracelyzer._ranks.jobs import Job
+from tracelyzer._ranks.matching import Matches
+from tracelyzer._ranks.workers import stated_groups
+from tracelyzer._tables import ints
+
+_NEARLY_AS_LATE = 0.1
+"""Of the longest wait."""
+
+
+class Attendance(IntEnum):
+    COMPLETE = 0
+    PRESUMED = 1  # a whole group, but the trace does not say which group ran the collective
+    UNMATCHED = 2  # a rank that is in the input has no record of it
+    RANK_ABSENT = 3
+
+
+@dataclass(frozen=True)
+class Waits:
+    """One entry for each row of `Matches`. Times are on each worker's own clock."""
+
+    table: pl.DataFrame
+    attendance: Ints
+    late_row: Ints
+    """The row that this one waited for."""
+    shares_blame: Bools
+    """It arrived last, or nearly."""
+    wait_end: Ints
+    transfer_start: Ints
+
+
+def split_waits(job: Job, matches: Matches) -> Waits:
+    table = _joined_table(job, matches)
+    attendance = _attendance(job, table)
+    start, end, length = ints(table, "start"), ints(table, "end"), ints(table, "length")
+    excess = ints(table, "excess")
+    directed = table["directed"].to_numpy()
+
+    late_row = ints(table, "shortest_row").copy()
+    late_row[directed] = _awaited(table.filter("directed"))
+    arrival = ints(table, "arrival")
+    wait = np.where(directed, np.clip(arrival[late_row] - arrival, 0, excess), excess)
+
+    # Without every member, the fastest of like collectives is only an upper bound on transfer.
+    floor = np.where(
+        table["is_receive"].to_numpy() | table["on_host"].to_numpy(), 0, ints(table, "floor")
+    )
+    floor = np.where(attendance == Attendance.RANK_ABSENT, floor, ints(table, "floor"))
+    transfer = np.where(
+        attendance <= Attendance.PRESUMED, length - wait, np.minimum(length - wait, floor)
+    )
+    shares_blame = ~directed & (excess <= _NEARLY_AS_LATE * ints(table, "longest_excess"))
+    return Waits(table, attendance, late_row, shares_blame, start + wait, end - transfer)
+
+
+def _joined_table(job: Job, matches: Matches) -> pl.DataFrame:
+    parts, sizes = [], np.zeros(len(matches.worker), np.int64)
+    absent, missing = np.zeros(len(matches.worker), np.bool_), set(job.missing_ranks)
+    for index, (worker, clock) in enumerate(zip(job.workers, job.clocks, strict=True)):
+        own = worker.lane.collectives
+        parts.append(own.with_columns(arrival=pl.Series(clock.shift.apply(ints(own, "start")))))
+        for series in worker.series.values():
+            rows = matches.first_row[index] + series.rows
+            sizes[rows] = np.array([*map(len, series.audiences), NONE])[series.audience]
+            lacking = [not missing.isdisjoint(audience) for audience in series.audiences]
+            absent[rows] = np.array([*lacking, False])[series.audience]
+    length, operation = pl.col("length"), pl.col("operation")
+    return (
+        pl.concat(parts)
+        .with_row_index("row")
+        .with_columns(
+            worker=pl.Series(matches.worker),
+            instance=pl.Series(matches.instance),
+            stated_size=pl.Series(sizes).replace(NONE, None),
+            stated_absent=pl.Series(absent),
+            length=pl.col("end") - pl.col("start"),
+            directed=operation.is_in(DIRECTED),
+            point_to_point=operation.is_in(POINT_TO_POINT),
+            is_receive=operation == "receive",
+        )
+        .with_columns(
+            size=pl.len().over("instance"),
+            excess=length - length.min().over("instance"),
+            longest_excess=(length.max() - length.min()).over("instance"),
+            shortest_row=pl.col("row").get(length.arg_min()).over("instance"),
+            floor=length.min().over("name", "operation", "bytes"),
+        )
+    )
+
+
+def _awaited(rows: pl.DataFrame) -> Ints:
+    """In a directed collective: the last to arrive before this rank left, else the very last."""
+    arrivals = rows.select("instance", awaited="row", awaited_at="arrival").sort("awaited_at")
+    return ints(
+        rows.select(
+            "row",
+            "instance",
+            left=pl.col("arrival") + pl.col("length"),
+            last=pl.col("row").get(pl.col("arrival").arg_max()).over("instance"),
+        )
+        .sort("left")
+        .join_asof(
+            arrivals, left_on="left", right_on="awaited_at", by="instance", check_sortedness=False
+        )
+        .sort("row")
+        .select(late=pl.when(pl.col("awaited") == pl.col("row")).then("last").otherwise("awaited")),
+        "late",
+    )
+
+
+def _attendance(job: Job, table: pl.DataFrame) -> Ints:
+    """Whether each row's instance has all its members. Each distinct case is judged once."""
+    usual = pl.col("size").median().over("worker", "family", "directed")
+    instances = (
+        table.with_columns(short=(pl.col("size") < usual) & ~pl.col("directed"))
+        .group_by("instance")
+        .agg(
+            pl.col("worker").sort(),
+            pl.col("stated_size").max(),
+            pl.col("stated_absent", "short", "point_to_point").any(),
+        )
+    )
+    facts = [name for name in instances.columns if name != "instance"]
+    judge = _Judge(job)
+    by_instance = np.zeros(len(instances), np.int64)
+    for *case, numbers in instances.group_by(facts).agg("instance").iter_rows():
+        by_instance[numbers] = judge.attendance(*case)
+    return by_instance[ints(table, "instance")]
+
+
+class _Judge:
+    def __init__(self, job: Job) -> None:
+        self._workers = job.workers
+        self._groups = stated_groups(job.workers)
+        self._missing = set(job.missing_ranks)
+        # Groups taken from a few collectives' own arguments do not list all the groups there are.
+        self._all_groups_known = any(len(group) == job.world_size for group in self._groups)
+        self._alone = len(job.workers) == 1 and job.world_size != 1
+
+    def attendance(
+        self,
+        members: list[int],
+        stated_size: int | None,
+        stated_absent: bool,
+        fewer_than_usual: bool,
+        point_to_point: bool,
+    ) -> Attendance:
+        if stated_size is not None:
+            if len(members) >= (min(stated_size, 2) if point_to_point else stated_size):
+                return Attendance.COMPLETE
+            return Attendance.RANK_ABSENT if stated_absent or self._alone else Attendance.UNMATCHED
+        ranks = {self._workers[index].origin.rank for index in members}
+        is_group = any(group <= ranks for group in self._groups)
+        if self._missing:
+            if len(members) > 1 and (is_group or point_to_point) and not fewer_than_usual:
+                return Attendance.PRESUMED
+            return Attendance.RANK_ABSENT
+        if len(members) == 1:
+            return Attendance.RANK_ABSENT if self._alone else Attendance.UNMATCHED
+        if point_to_point or ranks in self._groups:
+            return Attendance.COMPLETE
+        lacks_member = self._all_groups_known and len(self._groups) > 1 and not is_group
+        return Attendance.UNMATCHED if fewer_than_usual or lacks_member else Attendance.COMPLETE

@@ -1,0 +1,131 @@
+"""The parties to a job's collectives, and the groups that they may form."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import NONE, Ints
+from tracelyzer._process.collectives import DIRECTED
+from tracelyzer._process.summary import Lane, ProcessSummary
+from tracelyzer._tables import Origin, ints
+
+
+class Kind(NamedTuple):
+    """Only collectives of one kind can be parts of one instance."""
+
+    family: str
+    on_host: bool
+    directed: bool
+
+
+@dataclass(frozen=True)
+class Series:
+    """One worker's collectives of one kind, in the order of their ends."""
+
+    rows: Ints
+    start: Ints
+    end: Ints
+    direction: Ints
+    """1 for a send, -1 for a receive, else 0."""
+    audience: Ints
+    """An index into `audiences`, or NONE where the trace does not state who took part."""
+    audiences: list[frozenset[int]]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def shared_with(self, rank: int | None) -> Self:
+        """Without the collectives that are stated not to involve the rank."""
+        if rank is None or all(rank in audience for audience in self.audiences):
+            return self
+        keep = np.array([*(rank in audience for audience in self.audiences), True])[self.audience]
+        return replace(
+            self,
+            rows=self.rows[keep],
+            start=self.start[keep],
+            end=self.end[keep],
+            direction=self.direction[keep],
+            audience=self.audience[keep],
+        )
+
+
+@dataclass(eq=False)
+class Worker:
+    """One GPU of a process, or a process that has none."""
+
+    process: ProcessSummary
+    lane: Lane
+
+    @property
+    def origin(self) -> Origin:
+        return self.process.origin
+
+    @property
+    def device(self) -> int:
+        return self.lane.gpu.device if self.lane.gpu else NONE
+
+    @property
+    def unused(self) -> bool:
+        return bool(self.lane.gpu and self.lane.gpu.unused)
+
+    @cached_property
+    def series(self) -> dict[Kind, Series]:
+        operation = pl.col("operation")
+        table = self.lane.collectives.with_row_index("row").with_columns(
+            directed=operation.is_in(DIRECTED),
+            direction=(operation == "send").cast(pl.Int64) - (operation == "receive"),
+        )
+        parts = table.sort("end", "row").partition_by("family", "on_host", "directed", as_dict=True)
+        return {Kind(*kind): self._series(parts[kind]) for kind in sorted(parts)}
+
+    @cached_property
+    def time_in_collectives(self) -> int:
+        return sum(int((one.end - one.start).sum()) for one in self.series.values())
+
+    def _series(self, part: pl.DataFrame) -> Series:
+        audience = np.full(len(part), NONE)
+        audiences: list[frozenset[int]] = []
+        if part["group"].count() or part["peer"].count():
+            stated = part.with_row_index().group_by("group", "peer", maintain_order=True)
+            for group, peer, rows in stated.agg("index").iter_rows():
+                if members := self._members(group, peer):
+                    audience[rows] = len(audiences)
+                    audiences.append(members)
+        columns = [ints(part, name) for name in ("row", "start", "end", "direction")]
+        return Series(columns[0], columns[1], columns[2], columns[3], audience, audiences)
+
+    def _members(self, group: str | None, peer: int | None) -> frozenset[int]:
+        rank, members = self.origin.rank, self.origin.groups.get(group or "", ())
+        if rank is None:
+            return frozenset()
+        if peer is not None and len(members) != 2 and (peer in members or not members):
+            return frozenset((rank, peer))
+        return frozenset(members if rank in members else ())
+
+
+def stated_groups(workers: Sequence[Worker]) -> list[frozenset[int]]:
+    """Every group of two or more job ranks that the traces mention, smallest first."""
+    listed = {members for worker in workers for members in worker.origin.groups.values()}
+    groups = {frozenset(members) for members in listed}
+    groups.update(a for worker in workers for one in worker.series.values() for a in one.audiences)
+    return sorted((group for group in groups if len(group) > 1), key=lambda g: (len(g), sorted(g)))
+
+
+def candidate_groups(workers: Sequence[Worker]) -> list[list[int]]:
+    """Indices of workers that may share collectives: the stated groups, and lastly everyone."""
+    by_rank = defaultdict(list)
+    for index, worker in enumerate(workers):
+        if worker.series:
+            by_rank[worker.origin.rank].append(index)
+    everyone = sorted(index for indices in by_rank.values() for index in indices)
+    present = (
+        tuple(sorted(index for rank in group for index in by_rank.get(rank, ())))
+        for group in stated_groups(workers)
+    )
+    smaller = dict.fromkeys(group for group in present if 1 < len(group) < len(everyone))
+    return [*map(list, smaller), everyone]
