@@ -1,0 +1,30 @@
+"""Finds where a multi-GPU run lost its time, from its profiler traces.
+
+The names in `__all__` are the public interface. Everything else is private.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tracelyzer._errors import TraceError
+from tracelyzer._result import Result
+from tracelyzer._version import __version__
+
+__all__ = ["Result", "TraceError", "__version__", "analyze"]
+
+
+def analyze(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], *, jobs: int | None = None
+) -> Result:
+    """Analyse trace files, or folders of them, as one run. Nothing is printed or kept on disk.
+
+    `jobs` is the number of files read at once; by default it suits the input and the cores.
+    Raises `TraceError` if the input cannot be analysed.
+    """
+    from tracelyzer._pipeline import run_analysis  # polars is slow to import
+
+    if jobs is not None and jobs < 1:
+        raise ValueError(f"jobs must be at least 1, not {jobs}")
+    inputs = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return run_analysis([Path(path) for path in inputs], jobs, lambda done, total: None)

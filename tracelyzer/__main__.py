@@ -1,0 +1,3 @@
+from tracelyzer._cli import main
+
+main(prog_name="tracelyzer")

@@ -1,0 +1,86 @@
+"""The command line. Heavy modules are imported late, so that --help is instant."""
+
+from pathlib import Path
+
+import click
+
+from tracelyzer._errors import TraceError
+from tracelyzer._text import printable
+from tracelyzer._version import __version__
+
+_STDOUT = Path("-")
+_OUTPUT = click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tracelyzer")
+def main() -> None:
+    """Find where a multi-GPU run lost its time."""
+
+
+@main.command()
+@click.argument(
+    "inputs",
+    metavar="INPUT...",
+    nargs=-1,
+    required=True,
+    type=click.Path(readable=False, path_type=Path),
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="REPORT.html",
+    type=_OUTPUT,
+    help="Where to write the report. [default: NAME-report.html, after the input]",
+)
+@click.option(
+    "--json",
+    "json_output",
+    metavar="FILE|-",
+    type=_OUTPUT,
+    help="Also write the result as JSON; - is standard output.",
+)
+@click.option(
+    "-j",
+    "--jobs",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Files to read at once. [default: to suit the input and the cores]",
+)
+def analyze(
+    inputs: tuple[Path, ...], output: Path | None, json_output: Path | None, jobs: int | None
+) -> None:
+    """Analyse PyTorch profiler traces and write an HTML report.
+
+    An INPUT is a trace, plain or gzipped, or a folder, which is searched at any depth. Give all
+    the ranks of a run together: only then can a wait be told from a slow link.
+
+    \b
+    Examples:
+      tracelyzer analyze traces/
+      tracelyzer analyze rank*.json.gz -o report.html --json result.json
+    """
+    from tracelyzer._pipeline import input_name, run_analysis
+    from tracelyzer._render import html, terminal
+    from tracelyzer._render.files import check_output, write_output
+
+    report = output or Path(f"{input_name(inputs)}-report.html")
+    if json_output and json_output.resolve() == report.resolve():
+        raise click.UsageError("the report and the JSON cannot go to the same place")
+    try:
+        for path in (report, json_output):
+            if path and path != _STDOUT:
+                check_output(path, inputs)
+        with terminal.reading_progress() as progress:
+            result = run_analysis(inputs, jobs, progress)
+        documents = {report: html.render(result)}
+        if json_output:
+            documents[json_output] = result.to_json()
+        for path, text in documents.items():
+            if path == _STDOUT:
+                click.echo(text.encode(), nl=False)
+            else:
+                write_output(path, text)
+    except TraceError as error:
+        raise click.ClickException(printable(str(error))) from None
+    terminal.show(result, None if report == _STDOUT else report, to_stderr=_STDOUT in documents)

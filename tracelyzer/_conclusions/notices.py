@@ -1,0 +1,166 @@
+"""Warnings: what the reader should know before trusting the figures."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+from tracelyzer import _text
+from tracelyzer._conclusions.run import RankedJob, Run
+from tracelyzer._process.launches import LaunchCounts
+from tracelyzer._ranks import Job
+from tracelyzer._ranks.waits import Attendance
+from tracelyzer._result import Notice, Verdict
+
+_NOTABLE_SHARE = 0.02
+_NOTABLE_CORRECTION_NS = 10_000
+_FILES_NAMED = 10
+
+
+def notices(run: Run, verdict: Verdict) -> list[Notice]:
+    return [
+        *_inputs(run),
+        *(notice for job in run.jobs for notice in _job(run, job)),
+        *_records(run),
+        *_gpus(run),
+        *_stack_tracing(run, verdict),
+    ]
+
+
+def _inputs(run: Run) -> Iterator[Notice]:
+    for reason in run.skipped[:_FILES_NAMED]:
+        yield Notice("skipped_file", f"Skipped {reason}.")
+    if more := run.skipped[_FILES_NAMED:]:
+        yield Notice("skipped_file", f"Skipped {_text.count(len(more), 'more file')}.")
+    if run.other_runs:
+        others = _text.listing([_describe(jobs) for jobs in run.other_runs])
+        yield Notice(
+            "several_runs",
+            f"The input holds {len(run.other_runs) + 1} runs, and only the latest was analysed. "
+            f"To analyse another, give its files alone: {others}.",
+        )
+    silent = [
+        process.origin.file
+        for process in run.without_gpu
+        if process.origin.world_size or process.launches.lost
+    ]
+    if silent and run.has_gpus:
+        yield Notice("no_gpu_work", f"No GPU work was recorded in {_text.listing(silent)}.")
+
+
+def _describe(jobs: list[Job]) -> str:
+    files = sorted({worker.origin.file for job in jobs for worker in job.workers})
+    began = datetime.fromtimestamp(min(job.recorded[0] for job in jobs) / 1e9, UTC)
+    facts = [
+        f"with {_text.count(len(files) - 1, 'more file')}" if len(files) > 1 else "",
+        f"{began:%Y-%m-%d %H:%M:%S} UTC" if began.year > 2000 else "",  # else no epoch was recorded
+    ]
+    return f"{files[0]} ({', '.join(filter(None, facts))})".removesuffix(" ()")
+
+
+def _job(run: Run, ranked: RankedJob) -> Iterator[Notice]:
+    analysis, job = ranked.analysis, ranked.analysis.job
+    of_job = f" of job {ranked.number}" if len(run.jobs) > 1 else ""
+    if missing := job.missing_ranks:
+        yield Notice(
+            "missing_ranks",
+            f"The input lacks {len(missing):,} of the {job.world_size:,} ranks{of_job}: add "
+            f"{_text.ranks(missing)}. Without them, a wait cannot be told from a transfer.",
+        )
+    elif (analysis.waits.attendance == Attendance.RANK_ABSENT).any():
+        yield Notice(
+            "missing_ranks",
+            f"The collectives{of_job} involve other ranks, which the input lacks. Add their "
+            "traces: without them, a wait cannot be told from a transfer.",
+        )
+    unmatched = analysis.waits.attendance == Attendance.UNMATCHED
+    in_window = analysis.tally.transfer + analysis.tally.unexplained > 0
+    if (lacking := int((unmatched & in_window).sum())) > _NOTABLE_SHARE * len(unmatched):
+        yield Notice(
+            "unmatched_collectives",
+            f"{lacking:,} of {len(unmatched):,} collective records{of_job} could not be matched on "
+            "every rank. Their transfer times are upper bounds.",
+        )
+    if run.has_gpus and job.world_size and len(ranked.ranks) > 1 and not len(unmatched):
+        yield Notice(
+            "no_collectives",
+            f"No collectives were recognised in the ranks{of_job}. If they communicate through "
+            "kernels that we do not know, their waiting is counted as work.",
+        )
+    yield from _clocks_and_window(ranked, of_job)
+
+
+def _clocks_and_window(ranked: RankedJob, of_job: str) -> Iterator[Notice]:
+    clocks = list(zip(ranked.ranks, ranked.analysis.job.clocks, strict=True))
+    if odd := [rank for rank, clock in clocks if clock.contradicts_host]:
+        yield Notice(
+            "clock_offset",
+            f"The clock of {_text.ranks(odd)} differs from that of ranks with the same host name. "
+            "It was aligned by the ends of collectives.",
+        )
+    if loose := [rank for rank, clock in clocks if clock.uncertainty_ns is None]:
+        yield Notice(
+            "clocks_not_aligned",
+            f"No shared collective ties the clock of {_text.ranks(loose)} to rank "
+            f"{ranked.ranks[0]}'s, so they are shown as recorded.",
+        )
+    window = ranked.analysis.window
+    if window.clipped_start_ns + window.clipped_end_ns > _NOTABLE_SHARE * (
+        window.end - window.start
+    ):
+        cuts = [
+            f"the {side} {_text.duration(ns)}"
+            for side, ns in (("first", window.clipped_start_ns), ("last", window.clipped_end_ns))
+            if ns
+        ]
+        yield Notice(
+            "window_clipped",
+            f"Not every rank{of_job} was being recorded throughout, so the analysis leaves out "
+            f"{_text.listing(cuts)} and covers {_text.duration(window.end - window.start)}.",
+        )
+
+
+def _records(run: Run) -> Iterator[Notice]:
+    processes = run.ranked_processes()
+    checks: list[tuple[str, Callable[[LaunchCounts], int], str, str]] = [
+        ("missing_gpu_work", lambda c: c.lost, "launch", "had no GPU work recorded"),
+        ("missing_tail", lambda c: c.lost_in_tail, "launch", "at the end had no GPU work recorded"),
+        (
+            "missing_launches",
+            lambda c: c.ops_without_launch,
+            "GPU operation",
+            "had no launch recorded",
+        ),
+    ]
+    for code, measure, noun, fault in checks:
+        if counts := {rank: n for rank, one in processes if (n := measure(one.launches))}:
+            total = _text.count(sum(counts.values()), noun)
+            yield Notice(code, f"On {_text.ranks(counts)}, {total} {fault}.")
+    dropped: Counter[str] = sum((process.dropped for _, process in processes), Counter())
+    for reason, number in sorted(dropped.items()):
+        yield Notice("dropped_events", f"Left out {_text.count(number, 'event')} {reason}.")
+
+
+def _gpus(run: Run) -> Iterator[Notice]:
+    gpus = {rank: worker.lane.gpu for rank, worker in run.ranked_workers() if worker.lane.gpu}
+    errors = {rank: abs(gpu.clock_correction_ns) for rank, gpu in gpus.items()}
+    if moved := [rank for rank, error in errors.items() if error >= _NOTABLE_CORRECTION_NS]:
+        yield Notice(
+            "gpu_clock",
+            f"The GPU's clock disagreed with the host's on {_text.ranks(moved)}, by up to "
+            f"{_text.duration(max(errors.values()))}, and was corrected.",
+        )
+    if unused := [rank for rank, gpu in gpus.items() if gpu.unused]:
+        yield Notice(
+            "unused_gpu",
+            f"Idle time is not counted as lost on {_text.ranks(unused)}: the process barely "
+            "touched the GPU, and worked on another.",
+        )
+
+
+def _stack_tracing(run: Run, verdict: Verdict) -> Iterator[Notice]:
+    if verdict.bottleneck == "cpu" and any(one.has_stacks for _, one in run.ranked_processes()):
+        yield Notice(
+            "stack_tracing",
+            "Python stacks were recorded, which slows the host, so the CPU's share is overstated. "
+            "Confirm it with a capture without stacks (with_stack=False).",
+        )

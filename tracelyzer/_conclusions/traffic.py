@@ -1,0 +1,105 @@
+"""What moved between GPUs: collectives by kind and group, and peer copies by pair."""
+
+import polars as pl
+
+from tracelyzer import _result
+from tracelyzer._conclusions.run import RankedJob, Run
+from tracelyzer._knowledge import link_ceiling
+from tracelyzer._ranks.waits import Attendance
+from tracelyzer._text import shortened
+
+_NEAR_CEILING = 0.6
+"""A collective that moves its bytes at this share of the link's ceiling has no room for a wait."""
+
+
+def collectives(run: Run) -> list[_result.Collective]:
+    found = [one for job in run.jobs for one in _job_collectives(job)]
+    return sorted(found, key=lambda one: -(one.wait_ns + one.transfer_ns + one.unexplained_ns))
+
+
+def _job_collectives(job: RankedJob) -> list[_result.Collective]:
+    complete = pl.col("attendance") <= Attendance.PRESUMED.value
+    sized = complete & pl.col("bus_bytes").is_not_null()
+    # A circle is named by the first worker that any of its instances holds.
+    totals = (
+        _rows(job)
+        .with_columns(circle=pl.col("worker").min().over("instance"))
+        .with_columns(pl.col("circle").min().over("worker", "family", "operation"))
+        .group_by("family", "operation", "on_host", "circle", maintain_order=True)
+        .agg(
+            pl.col("worker").unique(),
+            pl.col("wait", "transfer", "unexplained").sum(),
+            instances=pl.col("instance").n_unique(),
+            complete=pl.col("instance").filter(complete).n_unique(),
+            bus_bytes=pl.col("bus_bytes").filter(sized).sum(),
+            sized_time=pl.col("transfer_length").filter(sized).sum(),
+        )
+    )
+    return [
+        _result.Collective(
+            name=shortened(row["family"]),
+            operation=row["operation"],
+            on_host=row["on_host"],
+            ranks=sorted(job.ranks[index] for index in row["worker"]),
+            instances=row["instances"],
+            complete_instances=row["complete"],
+            wait_ns=row["wait"],
+            transfer_ns=row["transfer"],
+            unexplained_ns=row["unexplained"],
+            bus_gb_per_s=_speed(row["bus_bytes"], row["sized_time"]),
+        )
+        for row in totals.iter_rows(named=True)
+    ]
+
+
+def unproven_transfer(run: Run) -> int:
+    """Time charged to the interconnect that may instead be a wait for a rank that we cannot see."""
+    total = 0
+    for job in run.jobs:
+        ceilings = [link_ceiling(w.origin.gpu_models.get(w.device)) for w in job.workers]
+        ceiling = pl.lit(pl.Series(ceilings, dtype=pl.Int64)).gather("worker")
+        proven = pl.col("bus_bytes") / pl.col("transfer_length") >= _NEAR_CEILING * ceiling
+        doubtful = _rows(job).filter(
+            pl.col("attendance") != Attendance.COMPLETE.value,
+            ~pl.col("on_host"),
+            ~proven.fill_null(False),
+        )
+        total += int(doubtful["transfer"].sum())
+    return total
+
+
+def _rows(job: RankedJob) -> pl.DataFrame:
+    waits, tally = job.analysis.waits, job.analysis.tally
+    operation, ranks = pl.col("operation"), pl.coalesce("stated_size", "size")
+    # Bus bandwidth as nccl-tests defines it: comparable with the link's speed at any group size.
+    factor = (
+        pl.when(operation == "all_reduce")
+        .then(2 * (ranks - 1) / ranks)
+        .when(operation.is_in(["all_gather", "reduce_scatter", "all_to_all"]))
+        .then((ranks - 1) / ranks)
+        .when("directed")
+        .then(1.0)
+    )
+    return waits.table.with_columns(
+        attendance=pl.Series(waits.attendance),
+        wait=pl.Series(tally.wait),
+        transfer=pl.Series(tally.transfer),
+        unexplained=pl.Series(tally.unexplained),
+        transfer_length=pl.col("end") - pl.Series(waits.transfer_start),
+        bus_bytes=pl.col("bytes") * factor,
+    )
+
+
+def peer_copies(run: Run) -> list[_result.PeerCopies]:
+    """Costliest first."""
+    pairs = [
+        _result.PeerCopies(rank, source, target, count, size, time, _speed(size, time))
+        for rank, worker in run.ranked_workers()
+        if worker.lane.gpu
+        for source, target, count, size, time in worker.lane.gpu.peer_copies.iter_rows()
+    ]
+    return sorted(pairs, key=lambda one: (-one.total_ns, one.rank, one.to_device or 0))
+
+
+def _speed(size: float, time_ns: int) -> float | None:
+    return float(f"{size / time_ns:.3g}") if size and time_ns else None

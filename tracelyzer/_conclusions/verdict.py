@@ -1,0 +1,229 @@
+"""The bottleneck, the culprits, the sentence that says so, and what to do next."""
+
+from dataclasses import dataclass
+from typing import cast
+
+from tracelyzer import _result, _text
+from tracelyzer._conclusions.run import Run, by_category
+from tracelyzer._conclusions.traffic import unproven_transfer
+from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
+
+HEALTHY_BELOW = 0.10
+_CULPRIT_SHARE = 0.05
+_MOST_LOST_LAUNCHES = 0.2
+_WORTH_A_STEP = 0.05
+_MOST_STEPS = 3
+_SLOW_PAIR_RATIO = 1.5
+
+_LOST_TO = {
+    "cpu": "the CPU",
+    "memory": "memory traffic and allocation",
+    "interconnect": "the interconnect",
+    "imbalance": "imbalance between ranks",
+    "overhead": "overhead",
+    "unknown": "causes that the trace cannot show",
+}
+_CAPTURE_GPU = (
+    "Capture with torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) "
+    "in each worker process, and give all their traces together."
+)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    run: Run
+    causes: dict[str, int]
+    """Largest first."""
+    basis_ns: int
+    stragglers: list[_result.Straggler]
+    peer_copies: list[_result.PeerCopies]
+
+    @property
+    def lost(self) -> dict[str, int]:
+        totals = by_category(self.causes)
+        return {category: totals[category] for category in LOST_CATEGORIES}
+
+    @property
+    def culprits(self) -> list[_result.Straggler]:
+        return [one for one in self.stragglers if one.share >= _CULPRIT_SHARE]
+
+    def percent(self, ns: int) -> str:
+        return _text.percent(ns, self.basis_ns)
+
+    def leading_cause(self, category: str) -> str:
+        return next(cause for cause in self.causes if category_of(cause) == category)
+
+
+def decide(evidence: Evidence) -> _result.Verdict:
+    culprits = [one.rank for one in evidence.culprits]
+    if not evidence.run.has_gpus or not evidence.causes:
+        return _result.Verdict("unknown", culprits, "unknown", _no_gpu(evidence), [_CAPTURE_GPU])
+    if incomplete := _incomplete(evidence.run):
+        return _result.Verdict(
+            "unknown", [], "unknown", incomplete, _advice(evidence, ["unknown.missing_work"])
+        )
+
+    lost = evidence.lost
+    idle = evidence.causes.get("no_demand.waiting_for_requests", 0)
+    limit: _result.Limit = "demand" if idle > evidence.basis_ns else "unknown"
+    if sum(lost.values()) < HEALTHY_BELOW * max(evidence.basis_ns, 1):
+        return _result.Verdict("none", culprits, limit, _healthy(evidence, idle), [])
+
+    largest = max(lost, key=lost.__getitem__)
+    if largest == "interconnect":
+        doubt = unproven_transfer(evidence.run)
+        sure = lost | {"interconnect": lost[largest] - doubt, "unknown": lost["unknown"] + doubt}
+        if max(sure, key=sure.__getitem__) != largest:
+            summary = _link_or_rank(evidence)
+            cause = "missing_rank" if _absent(evidence.run) else "unmatched_collective"
+            steps = _advice(evidence, [f"unknown.{cause}"])
+            return _result.Verdict("unknown", culprits, limit, summary, steps)
+    summary = f"{_headline(evidence, largest)} {_second_sentence(evidence, largest)}".strip()
+    steps = _next_steps(evidence, largest)
+    return _result.Verdict(cast(_result.Bottleneck, largest), culprits, limit, summary, steps)
+
+
+def _no_gpu(evidence: Evidence) -> str:
+    summary = "No GPU activity was recorded, so the trace cannot tell where GPU time went."
+    if evidence.culprits:
+        late = _text.ranks(one.rank for one in evidence.culprits)
+        cost = evidence.percent(sum(one.cost_ns for one in evidence.culprits))
+        summary += f" On the host, waiting for {late} in collectives took {cost} of the time."
+    return summary
+
+
+def _incomplete(run: Run) -> str | None:
+    """A lost graph launch hides hundreds of kernels, so those are also counted by themselves."""
+    counts = [process.launches for _, process in run.ranked_processes()]
+    for noun, lost, made in (
+        ("launches", sum(c.lost for c in counts), sum(c.launches for c in counts)),
+        (
+            "graph launches",
+            sum(c.lost_graphs for c in counts),
+            sum(c.graph_launches for c in counts),
+        ),
+    ):
+        if lost > _MOST_LOST_LAUNCHES * made:
+            return (
+                f"The trace is incomplete: {lost:,} of {made:,} {noun} have no GPU work recorded, "
+                "so a GPU that looks idle may have been busy."
+            )
+    return None
+
+
+def _healthy(evidence: Evidence, idle: int) -> str:
+    work = evidence.percent(evidence.basis_ns - sum(evidence.lost.values()))
+    summary = f"No bottleneck found: compute kernels ran for {work} of GPU time"
+    if idle:
+        idle_share = _text.percent(idle, idle + evidence.basis_ns)
+        summary += f", apart from the {idle_share} spent waiting for requests"
+    return f"{summary}. {_text.capitalised(_culprit_clause(evidence))}".strip() + (
+        "." if evidence.culprits else ""
+    )
+
+
+def _link_or_rank(evidence: Evidence) -> str:
+    share = evidence.percent(
+        evidence.lost["interconnect"] + evidence.causes.get("unknown.missing_rank", 0)
+    )
+    return (
+        f"Collectives took {share} of GPU time, but the trace cannot tell a slow link from waiting "
+        f"for a rank that it does not show. {_ranks_to_add(evidence.run)}"
+    ).strip()
+
+
+def _headline(evidence: Evidence, category: str) -> str:
+    amount, cause = evidence.lost[category], CAUSES[evidence.leading_cause(category)].label
+    share = evidence.percent(amount)
+    if category == "unknown":
+        return f"The trace cannot tell the cause of {share} of GPU time, which is mostly {cause}."
+    subject = (
+        f"Most GPU time ({share})" if 2 * amount > evidence.basis_ns else f"{share} of GPU time"
+    )
+    return f"{subject} was lost to {_LOST_TO[category]}, led by {cause}."
+
+
+def _second_sentence(evidence: Evidence, category: str) -> str:
+    if evidence.leading_cause(category) == "unknown.missing_rank":
+        return _ranks_to_add(evidence.run)
+    clauses = [_culprit_clause(evidence), _slow_pair_clause(evidence, category)]
+    others = {name: ns for name, ns in evidence.lost.items() if name != category}
+    runner_up = max(others, key=others.__getitem__)
+    if others[runner_up] >= _WORTH_A_STEP * evidence.basis_ns:
+        bound = "at most " if runner_up == "interconnect" and _absent(evidence.run) else ""
+        clauses.append(f"{_LOST_TO[runner_up]} cost {bound}{evidence.percent(others[runner_up])}")
+    sentence = "; ".join(filter(None, clauses))
+    return _text.capitalised(sentence) + "." if sentence else ""
+
+
+def _culprit_clause(evidence: Evidence) -> str:
+    culprits = evidence.culprits
+    if not culprits:
+        return ""
+    who = _text.ranks(one.rank for one in culprits)
+    if all(_main_category(one) == "cpu" for one in culprits):
+        who = f"{who}'s host" if len(culprits) == 1 else f"the hosts of {who}"
+    waiting = culprits[0].waiting_ranks
+    whom = "other ranks"
+    if len(culprits) == 1 and waiting:
+        everyone = waiting == sum(len(job.ranks) for job in evidence.run.jobs) - 1
+        whom = _text.count(waiting, "other rank")
+        if everyone:
+            whom = "the other rank" if waiting == 1 else f"the other {waiting:,} ranks"
+    cost = evidence.percent(sum(one.cost_ns for one in culprits))
+    return f"{who} made {whom} wait ({cost} of GPU time)"
+
+
+def _slow_pair_clause(evidence: Evidence, category: str) -> str:
+    pairs = [one for one in evidence.peer_copies if one.gb_per_s and one.to_device is not None]
+    if evidence.leading_cause(category) != "interconnect.peer_copy" or not pairs:
+        return ""
+    worst, best = pairs[0], max(one.gb_per_s or 0 for one in pairs)
+    pair = f"from GPU {worst.from_device} to GPU {worst.to_device}"
+    clause = f"copies {pair} ran at {worst.gb_per_s:g} GB/s"
+    slow = best > _SLOW_PAIR_RATIO * (worst.gb_per_s or 0)
+    return f"{clause}, against {best:g} GB/s for the fastest pair" if slow else clause
+
+
+def _main_category(straggler: _result.Straggler) -> str:
+    totals = by_category(straggler.causes_ns)
+    return max(totals, key=totals.__getitem__)
+
+
+def _absent(run: Run) -> bool:
+    return any(job.analysis.job.missing_ranks or len(job.ranks) == 1 for job in run.jobs)
+
+
+def _ranks_to_add(run: Run) -> str:
+    missing = [job.analysis.job.missing_ranks for job in run.jobs]
+    if len(missing) == 1 and missing[0]:
+        return f"Add the trace{'s' * (len(missing[0]) > 1)} of {_text.ranks(missing[0])}."
+    return "Add the traces of the other ranks." if _absent(run) else ""
+
+
+def _next_steps(evidence: Evidence, category: str) -> list[str]:
+    causes = [
+        cause
+        for cause, ns in evidence.causes.items()
+        if category_of(cause) in LOST_CATEGORIES and ns >= _WORTH_A_STEP * evidence.basis_ns
+    ]
+    steps = _advice(evidence, list(dict.fromkeys([evidence.leading_cause(category), *causes])))
+    if late := [one.rank for one in evidence.culprits if _main_category(one) == "cpu"]:
+        steps.insert(
+            0,
+            f"Start with the host side of {_text.ranks(late)}: much of the other ranks' time in "
+            "collectives is waiting for it. Check for a shared core, a CPU quota or a remote "
+            "NUMA node.",
+        )
+    return steps[:_MOST_STEPS]
+
+
+def _advice(evidence: Evidence, causes: list[str]) -> list[str]:
+    gpus = [worker.lane.gpu for _, worker in evidence.run.ranked_workers() if worker.lane.gpu]
+    graphed = 2 * sum(gpu.figures.graph_share for gpu in gpus) > len(gpus)
+    steps = []
+    for name in causes:
+        cause = CAUSES[name]
+        advice = cause.graphed_advice if graphed and cause.graphed_advice else cause.advice
+        steps.append(advice or "")
+    return list(dict.fromkeys(filter(None, steps)))

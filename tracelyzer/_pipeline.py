@@ -1,0 +1,90 @@
+"""files -> tables -> per-process analysis -> cross-rank analysis -> result."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tracelyzer._conclusions import Run, conclude, rank_jobs
+from tracelyzer._errors import NotATraceError, TraceError
+from tracelyzer._importers import InputFile, find_files, shown
+from tracelyzer._process.summary import ProcessSummary
+from tracelyzer._ranks import analyse_job, find_runs
+from tracelyzer._reading import Outcome, read_all
+from tracelyzer._result import Result
+
+Progress = Callable[[int, int], None]
+"""Told how many files have been read, and of how many."""
+
+
+def run_analysis(inputs: Sequence[Path], jobs: int | None, progress: Progress) -> Result:
+    if not inputs:
+        raise TraceError("no input was given")
+    files = find_files(inputs)
+    progress(0, len(files))
+    try:
+        with TemporaryDirectory(prefix="tracelyzer-") as folder:
+            outcomes = read_all(files, Path(folder), jobs, lambda done: progress(done, len(files)))
+            processes, skipped = _usable(inputs, files, outcomes)
+            return conclude(input_name(inputs), _analyse(processes, skipped))
+    except OSError as error:
+        raise TraceError(
+            f"cannot use the temporary folder ({error.strerror or error}); set TMPDIR to another"
+        ) from None
+
+
+def input_name(inputs: Sequence[Path]) -> str:
+    """The one input's name without its extensions, or the name of the folder that holds several."""
+    paths = [path.absolute() if path.is_file() else path.resolve() for path in inputs]
+    one_folder = len({path.parent for path in paths}) == 1
+    path = paths[0].parent.resolve() if len(paths) > 1 and one_folder else paths[0]
+    return re.sub(r"(\.(pt|trace|json|gz))+$", "", shown(path.name)) or "trace"
+
+
+def _usable(
+    inputs: Sequence[Path], files: Sequence[InputFile], outcomes: Sequence[Outcome]
+) -> tuple[list[ProcessSummary], list[str]]:
+    """A file that the user named must be a trace. Others in a folder are skipped and listed."""
+    unique: dict[object, ProcessSummary] = {}
+    errors: list[TraceError] = []
+    copies = []
+    for file, outcome in zip(files, outcomes, strict=True):
+        if isinstance(outcome, TraceError):
+            if file.named:
+                raise outcome
+            errors.append(outcome)
+            continue
+        for process in outcome:
+            first = unique.setdefault(_fingerprint(process), process)
+            if first is not process:
+                copies.append(f"{file.label}: is a copy of {first.origin.file}")
+    errors.sort(key=lambda error: isinstance(error, NotATraceError))  # damaged traces matter more
+    if not unique:
+        raise TraceError(f"{shown(inputs[0])}: holds no usable trace; {errors[0]}")
+    return list(unique.values()), [*map(str, errors), *copies]
+
+
+def _fingerprint(process: ProcessSummary) -> object:
+    origin = process.origin
+    lanes = tuple(
+        (lane.active, lane.gpu and (lane.gpu.device, lane.gpu.activity)) for lane in process.lanes
+    )
+    return origin.host, origin.pid, origin.rank, process.recorded, lanes
+
+
+def _analyse(processes: list[ProcessSummary], skipped: list[str]) -> Run:
+    without_gpu = [process for process in processes if process.host_time]
+    workers = [process for process in processes if not process.host_time]
+    servers_apart = [p for p in without_gpu if p.host_time and p.host_time.role != "api_server"]
+    *other_runs, latest = find_runs(workers or servers_apart or without_gpu)
+    if other_runs:
+        start, end = min(job.recorded[0] for job in latest), max(job.recorded[1] for job in latest)
+        members = {id(worker.process) for job in latest for worker in job.workers}
+        without_gpu = [
+            process
+            for process in without_gpu
+            if id(process) in members
+            or (process.recorded[0] <= end and start <= process.recorded[1])
+        ]
+    without_gpu.sort(key=lambda process: (process.origin.rank or 0, process.origin.pid or 0))
+    return Run(rank_jobs([analyse_job(job) for job in latest]), without_gpu, other_runs, skipped)

@@ -1,0 +1,1 @@
+"""Outputs. They format the result and compute nothing."""

@@ -1,0 +1,111 @@
+"""The short summary, and progress. Trace text goes through `Text`, so it is never markup."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from tracelyzer import _text
+from tracelyzer._knowledge import CATEGORIES
+from tracelyzer._render.palette import COLOURS, verdict_colour
+from tracelyzer._result import Result
+
+_BAR_WIDTH = 30
+_WIDEST = 100
+_LOG_EVERY_S = 10
+_HOST_SPANS = 5
+
+
+@contextmanager
+def reading_progress() -> Iterator[Callable[[int, int], None]]:
+    """A live bar on a terminal. In a log, a line now and then."""
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
+    task = bar.add_task("Reading traces", total=None)
+    logged = time.monotonic()
+
+    def update(done: int, total: int) -> None:
+        nonlocal logged
+        stage = "Aligning ranks" if done == total else "Reading traces"
+        bar.update(task, description=stage, completed=done, total=total)
+        if bar.disable and time.monotonic() - logged >= _LOG_EVERY_S:
+            console.print(f"Read {done} of {total} files", highlight=False)
+            logged = time.monotonic()
+
+    if bar.disable:
+        yield update
+    else:
+        with bar:
+            yield update
+
+
+def show(result: Result, report: Path | None, to_stderr: bool) -> None:
+    out, errors = _Printer(stderr=to_stderr), _Printer(stderr=True)
+    bottleneck = result.verdict.bottleneck
+    name = CATEGORIES.get(bottleneck, "None")
+    out.line(("Bottleneck: ", "bold"), (name, f"bold {verdict_colour(bottleneck)}"))
+    out.line((result.verdict.summary, ""))
+    out.line()
+    out.console.print(_breakdown(result, out.ascii) if result.gpus else _host_time(result, out))
+    out.line()
+    for step in result.verdict.next_steps[:1]:
+        out.line(("Next: ", "bold"), (step, ""))
+    for warning in result.warnings:
+        errors.line(("Warning: ", "bold yellow"), (warning.message, ""))
+    if report:
+        out.line(("Report: ", "bold"), (str(report), ""), wrap=False)
+
+
+class _Printer:
+    def __init__(self, stderr: bool) -> None:
+        self.console = Console(stderr=stderr, highlight=False)
+        self.console.width = min(self.console.width, _WIDEST)
+        self.ascii = self.console.options.ascii_only
+
+    def safe(self, text: str) -> str:
+        text = _text.printable(text)
+        return text.replace("µ", "u").encode("ascii", "replace").decode() if self.ascii else text
+
+    def line(self, *parts: tuple[str, str], wrap: bool = True) -> None:
+        text = Text.assemble(*((self.safe(words), style) for words, style in parts))
+        self.console.print(text, soft_wrap=not (wrap and self.console.is_terminal))
+
+
+def _breakdown(result: Result, ascii_only: bool) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for justify in ("left", "right", "right", "left"):
+        table.add_column(justify=justify, overflow="crop", no_wrap=True)
+    for category, ns in result.totals_ns.items():
+        counted = category != "no_demand"
+        if ns:
+            length = round(_BAR_WIDTH * ns / result.basis_ns) if counted else 0
+            time_lost = _text.duration(ns)
+            table.add_row(
+                CATEGORIES[category],
+                _text.percent(ns, result.basis_ns, 1) if counted else "",
+                time_lost.replace("µ", "u") if ascii_only else time_lost,
+                Text(("#" if ascii_only else "█") * length, COLOURS[category]),
+            )
+    return table
+
+
+def _host_time(result: Result, out: _Printer) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(justify="right", no_wrap=True)
+    table.add_column(overflow="fold")
+    for process in result.host_processes[:1]:
+        table.add_row("", Text(out.safe(f"Host time in {process.file}"), "bold"))
+        for span in process.top_spans[:_HOST_SPANS]:
+            table.add_row(out.safe(_text.duration(span.total_ns)), Text(out.safe(span.name)))
+    return table
