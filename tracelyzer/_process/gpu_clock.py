@@ -23,7 +23,7 @@ def correct_gpu_clock(ops: pl.DataFrame, calls: pl.DataFrame) -> tuple[pl.DataFr
     if (lowest := _lowest(delay)) < 0:
         shift = _early_shift(start, start[known], delay)
     else:
-        shift = np.full(len(ops), -min(lowest, _lateness(ops, calls, lowest)))
+        shift = np.full(len(ops), -min(lowest, _lateness(ops, calls)))
     moved = ops.with_columns(pl.col("start", "end") + pl.Series(shift))
     return moved.sort("start", maintain_order=True), int(shift[np.abs(shift).argmax()])
 
@@ -48,22 +48,24 @@ def _early_shift(times: Ints, start: Ints, delay: Ints) -> Ints:
     return np.asarray(np.ceil(np.maximum(line, 0)), np.int64)
 
 
-def _lateness(ops: pl.DataFrame, calls: pl.DataFrame, lowest_delay: int) -> int:
+def _lateness(ops: pl.DataFrame, calls: pl.DataFrame) -> int:
     """How far the GPU's clock is ahead. Long delays alone prove nothing: the host may be ahead."""
-    if lowest_delay < _CLEARLY_LATE_NS:
+    launched = ops.with_columns(
+        delay=pl.col("start") - pl.col("launch_end"),
+        was_idle=pl.col("start") - pl.col("end").cum_max().shift() > _PROMPT_NS,
+    ).drop_nulls("delay")
+    if (lowest := _lowest(ints(launched, "delay"))) < _CLEARLY_LATE_NS:
         return 0
-    delay = pl.col("start") - pl.col("launch_start")
-    was_idle = pl.col("start") - pl.col("end").cum_max().shift() > _PROMPT_NS
-    prompt = ops.filter(was_idle, delay < lowest_delay + _PROMPT_NS)
+    prompt = launched.filter("was_idle", pl.col("delay") < lowest + _PROMPT_NS)
     if prompt["correlation"].n_unique() >= _PROMPT_STARTS:
-        return lowest_delay  # on an idle GPU, starts follow their launches at a fixed distance
-    return _overrun(ops, calls)
+        return lowest  # on an idle GPU, starts follow their launches at a fixed distance
+    return _overrun(launched, calls)
 
 
 def _overrun(ops: pl.DataFrame, calls: pl.DataFrame) -> int:
     """How long work seems to go on after a device synchronise returns."""
     syncs = calls.filter(pl.col("kind") == "device_sync")
-    launched = ops.drop_nulls("launch_end").sort("launch_end")
+    launched = ops.sort("launch_end")
     last = np.searchsorted(ints(launched, "launch_end"), ints(syncs, "start"), side="right") - 1
     finish = np.maximum.accumulate(ints(launched, "end"))
     overrun = int((finish[last] - ints(syncs, "end"))[last >= 0].max(initial=0))

@@ -35,6 +35,10 @@ class Alignment:
     slack_ns: int
     directed: bool
 
+    @property
+    def is_sharp(self) -> bool:
+        return not self.directed and self.share >= _NEARLY_ALL and self.spread_ns <= _SHARP_NS
+
 
 def align(a: Worker, b: Worker) -> Alignment | None:
     """The best-supported shift, or None if the two seem to share no collectives."""
@@ -48,7 +52,9 @@ def align(a: Worker, b: Worker) -> Alignment | None:
 
     def search(directed: bool) -> Alignment | None:
         for on_host in (False, True):
-            tier = [one for one in shared if one[0][1:] == (on_host, directed)]
+            tier = [
+                one for one in shared if (one[0].on_host, one[0].directed) == (on_host, directed)
+            ]
             if tier and (found := _search(tier)):
                 return found
         return None
@@ -59,14 +65,16 @@ def align(a: Worker, b: Worker) -> Alignment | None:
     # Pipeline stages run their own all-reduces to one rhythm, which can pass for sharing them.
     if abs(together.shift.offset - directed.shift.offset) <= 2 * directed.slack_ns:
         return together
-    sharp = together.share >= _NEARLY_ALL and together.spread_ns <= _SHARP_NS
-    clocks_agree = abs(directed.shift.offset) <= directed.slack_ns and directed.share >= _NEARLY_ALL
-    return together if sharp and not clocks_agree else directed
+    clocks_agree = abs(directed.shift.offset) <= directed.slack_ns
+    return together if together.is_sharp and not clocks_agree else directed
 
 
 def _search(shared: _Shared) -> Alignment | None:
     kind, a, b = max(shared, key=lambda one: min(len(one[1]), len(one[2])))
     found = [_refine(shared, Shift())]
+    # A middle stage's sends and receives fit the next stage's all the better when shifted by one.
+    if kind.directed and found[0] and abs(found[0].shift.offset) <= found[0].slack_ns:
+        return found[0]
     if len(a) == len(b):
         found.append(_refine(shared, _fit(b.end, a.end - b.end)))
     if not any(one and one.share >= _NEARLY_ALL for one in found[1:]):

@@ -19,7 +19,12 @@ from tracelyzer._tables import ints
 
 _UNEVEN, _PIPELINE = CODE["imbalance.uneven_work"], CODE["imbalance.pipeline_bubble"]
 _UNTOLD = CODE["unknown.unmatched_collective"]
-_NOT_ITS_DOING = [CODE["unknown.missing_rank"], _UNTOLD, CODE["no_demand.waiting_for_requests"]]
+_NOT_ITS_DOING = [
+    _UNTOLD,
+    CODE["unknown.missing_rank"],
+    CODE["interconnect.collective"],
+    CODE["no_demand.waiting_for_requests"],
+]
 _LONGEST_CHAIN = 64
 """How many ranks in a row can pass the blame on."""
 

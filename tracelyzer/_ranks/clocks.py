@@ -1,9 +1,10 @@
 """Puts a job's workers on one clock: that of its first worker."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cache
+from itertools import chain, pairwise
 
 from tracelyzer._ranks.alignment import FIRM_COUNT, Alignment, align
 from tracelyzer._ranks.pairing import Shift
@@ -28,8 +29,7 @@ def align_clocks(workers: Sequence[Worker]) -> list[WorkerClock]:
     groups = candidate_groups(workers)
     forest.join([part for group in groups for part in forest.by_host(group)], within_host=True)
     for members in forest.by_host(range(len(workers))):
-        for other in members[1:]:
-            forest.merge(members[0], other, Shift(), 0)
+        forest.share_clock(members)
     forest.join(groups, within_host=False)
     return forest.clocks()
 
@@ -54,52 +54,67 @@ class _Forest:
         return list(hosts.values())
 
     def join(self, groups: list[list[int]], within_host: bool) -> None:
-        """Tie each group together. Directed collectives are weaker evidence, and come last."""
-        deferred: list[tuple[Alignment, int, int]] = []
-        tried: set[frozenset[int]] = set()
+        """Tie each group together, by the surest evidence first.
 
-        def attempt(a: int, b: int) -> None:
-            trees = frozenset((self._tree[a], self._tree[b]))
+        Pipeline stages keep one rhythm, so a loose fit between two of them can be chance. It
+        counts only once neighbouring stages have been tried.
+        """
+        found = cache(lambda a, b: align(self._workers[a], self._workers[b]))
+
+        def attempt(a: int, b: int, suffices: Callable[[Alignment], bool]) -> None:
+            trees = {self._tree[a], self._tree[b]}
             # Two groups on one host share its clock, however alike their rhythms are.
             settled = within_host and all(len(self._members[tree]) > 1 for tree in trees)
-            if len(trees) == 1 or settled or frozenset((a, b)) in tried:
-                return
-            tried.add(frozenset((a, b)))
-            if found := align(self._workers[a], self._workers[b]):
-                if found.directed:
-                    deferred.append((found, a, b))
-                else:
-                    self._accept(found, a, b, within_host)
+            if len(trees) > 1 and not settled and (one := found(a, b)) and suffices(one):
+                self._accept(one, a, b, within_host)
 
+        for a, b in chain.from_iterable(map(self._around_anchors, groups)):
+            attempt(a, b, lambda one: one.is_sharp)
         for group in groups:
-            # The rank that waits least shows the transfers most sharply.
-            pending = sorted(group, key=lambda index: self._workers[index].time_in_collectives)
-            fruitless = 0
-            while pending and fruitless < _FRUITLESS_ANCHORS:
-                anchor, trees_before = pending[0], len(self._members)
-                for other in {self._tree[index]: index for index in reversed(pending)}.values():
-                    attempt(anchor, other)
-                fruitless += len(self._members) == trees_before
-                pending = [index for index in pending if self._tree[index] != self._tree[anchor]]
-            for a, b in pairwise(group):
-                attempt(a, b)
-        for found, a, b in sorted(deferred, key=lambda one: (-one[0].share, one[0].spread_ns)):
-            self._accept(found, a, b, within_host)
+            for earlier, later in pairwise(self._by_tree(group)):
+                for a in (earlier[0], earlier[-1]):
+                    attempt(a, later[0], lambda one: one.directed)
+        for a, b in chain.from_iterable(map(self._around_anchors, groups)):
+            attempt(a, b, lambda one: not one.directed)
+
+    def _around_anchors(self, group: list[int]) -> Iterator[tuple[int, int]]:
+        """Pairs worth trying, as trees merge. The rank that waits least shows transfers best."""
+        pending = sorted(group, key=lambda index: self._workers[index].time_in_collectives)
+        fruitless = 0
+        while pending and fruitless < _FRUITLESS_ANCHORS:
+            anchor, trees_before = pending[0], len(self._members)
+            for other, *_ in self._by_tree(pending):
+                yield anchor, other
+            fruitless += len(self._members) == trees_before
+            pending = [index for index in pending if self._tree[index] != self._tree[anchor]]
+
+    def share_clock(self, members: list[int]) -> None:
+        """Tie one host's trees together, each by the member least likely to be off its clock."""
+        base = min(members, key=self._contradicts.__contains__)
+        began = self._workers[base].process.recorded[0]
+        for tree in self._by_tree(members):
+            nearest = min(tree, key=lambda i: abs(self._workers[i].process.recorded[0] - began))
+            self._merge(base, nearest, Shift(), 0)
+
+    def _by_tree(self, indices: list[int]) -> list[list[int]]:
+        trees = defaultdict(list)
+        for index in indices:
+            trees[self._tree[index]].append(index)
+        return list(trees.values())
 
     def _accept(self, found: Alignment, a: int, b: int, within_host: bool) -> None:
         firm = found.count >= FIRM_COUNT
         if within_host:
             apart = abs(found.shift.offset) > max(SAME_CLOCK_NS, found.slack_ns, found.transfer_ns)
             if not (firm and apart and found.spread_ns <= found.slack_ns):
-                self.merge(a, b, Shift(), 0)
+                self._merge(a, b, Shift(), 0)
                 return
-            if self._tree[a] != self._tree[b]:
-                self._contradicts.update((a, b))
+            self._contradicts.update((a, b))
         # Ranks leave a collective in a fixed order, which looks like a clock offset.
         bias = found.transfer_ns // 4 if firm and not found.directed else found.transfer_ns
-        self.merge(a, b, found.shift, found.spread_ns + bias)
+        self._merge(a, b, found.shift, found.spread_ns + bias)
 
-    def merge(self, a: int, b: int, shift: Shift, uncertainty: int) -> None:
+    def _merge(self, a: int, b: int, shift: Shift, uncertainty: int) -> None:
         """Move b's tree onto a's, given the shift from b's own clock to a's."""
         if self._tree[a] == self._tree[b]:
             return

@@ -3,7 +3,9 @@
 Pairs are made by their end times on the aligned clock, so a missing record shifts nothing.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -35,7 +37,8 @@ class Matches:
     worker: Ints
     instance: Ints
     circles: list[tuple[Kind, list[int]]]
-    """The workers that were seen to share each kind of collective."""
+    """The workers that were seen to share each kind of synchronising GPU collective."""
+    is_pipeline: bool
 
 
 def match_collectives(job: Job) -> Matches:
@@ -44,15 +47,20 @@ def match_collectives(job: Job) -> Matches:
     worker = np.repeat(np.arange(len(counts)), counts)
     links = _Links(job, first_row)
     groups = candidate_groups(job.workers)
-    circles = []
-    for kind in sorted({kind for one in job.workers for kind in one.series}):
-        partners = [
-            pair
-            for group in groups
-            for pair in links.link_group(kind, [i for i in group if kind in job.workers[i].series])
-        ]
-        if partners:
-            circle = components(len(counts), *np.array(partners).T)
+    circles, is_pipeline = [], False
+    together: list[tuple[int, int]] = []
+    kinds = {kind for one in job.workers for kind in one.series}
+    for kind in sorted(kinds, key=lambda kind: (kind.directed, kind)):
+        having = [[i for i in group if kind in job.workers[i].series] for group in groups]
+        if kind.point_to_point:
+            stage = _circles(len(counts), together)
+            for stages in filter(None, (links.stages(kind, group, stage) for group in having)):
+                links.link_stages(kind, stages)
+                is_pipeline = True
+        partners = [pair for group in having for pair in links.link_group(kind, group)]
+        if not kind.directed and not kind.on_host:
+            together += partners
+            circle = _circles(len(counts), partners)
             shared = np.flatnonzero(np.bincount(circle) > 1)
             circles += [(kind, np.flatnonzero(circle == one).tolist()) for one in shared]
     instance = components(len(worker), *np.concatenate(links.edges, axis=1))
@@ -61,7 +69,12 @@ def match_collectives(job: Job) -> Matches:
     _, once = np.unique(instance * len(counts) + worker, return_index=True)
     separate = len(worker) + np.arange(len(worker))
     separate[once] = instance[once]
-    return Matches(first_row, worker, np.unique(separate, return_inverse=True)[1], circles)
+    instance = np.unique(separate, return_inverse=True)[1]
+    return Matches(first_row, worker, instance, circles, is_pipeline)
+
+
+def _circles(count: int, pairs: list[tuple[int, int]]) -> Ints:
+    return components(count, *np.array(pairs, np.int64).reshape(-1, 2).T)
 
 
 def components(count: int, first: Ints, second: Ints) -> Ints:
@@ -80,8 +93,31 @@ class _Links:
         self._job = job
         self._first_row = first_row
         self._linked = np.zeros(first_row[-1], np.bool_)
+        self._spoken_for = np.zeros(first_row[-1], np.bool_)
         self._tried: set[tuple[Kind, int, int]] = set()
         self.edges = [np.zeros((2, 0), np.int64)]
+
+    def stages(self, kind: Kind, members: list[int], stage: Ints) -> list[list[int]]:
+        """The members by pipeline stage, or nothing if they do not look like a pipeline.
+
+        A pipeline's middle has twice the sends and receives of its ends. Three or more stages
+        with equal numbers are running an all-to-all.
+        """
+        counts = {index: len(self._job.workers[index].series[kind]) for index in members}
+        middle_from = 1.5 * min(counts.values(), default=0)
+        stages = defaultdict(list)
+        for index in members:
+            stages[stage[index], counts[index] >= middle_from].append(index)
+        if len(stages) < 2 or (len(stages) > 2 and max(counts.values()) < middle_from):
+            return []
+        return list(stages.values())
+
+    def link_stages(self, kind: Kind, stages: list[list[int]]) -> None:
+        """Pair neighbouring stages and keep others out, as unrelated sends end together too."""
+        for earlier, later in pairwise(stages):
+            for pair in zip(earlier, later, strict=True) if len(earlier) == len(later) else ():
+                if self._link(kind, *pair):
+                    self._spoken_for[self.edges[-1]] = True
 
     def link_group(self, kind: Kind, members: list[int]) -> list[tuple[int, int]]:
         """Pair anchors with every other member, and return the pairs that proved partners.
@@ -109,9 +145,8 @@ class _Links:
         if one == other or key in self._tried:
             return False
         self._tried.add(key)
-        workers, clocks = self._job.workers, self._job.clocks
-        a = workers[one].series[kind].shared_with(workers[other].origin.rank)
-        b = workers[other].series[kind].shared_with(workers[one].origin.rank)
+        clocks = self._job.clocks
+        a, b = self._open(kind, one, other), self._open(kind, other, one)
         if not len(a) or not len(b):
             return False
         a_end, b_end = clocks[one].shift.apply(a.end), clocks[other].shift.apply(b.end)
@@ -122,6 +157,12 @@ class _Links:
         self._linked[edges] = True
         self.edges.append(edges)
         return len(first) > 0
+
+    def _open(self, kind: Kind, index: int, partner: int) -> Series:
+        workers = self._job.workers
+        series = workers[index].series[kind].shared_with(workers[partner].origin.rank)
+        taken = self._spoken_for[self._first_row[index] + series.rows]
+        return series.where(~taken) if taken.any() else series
 
 
 def _centred_pairs(kind: Kind, a: Series, b: Series, a_end: Ints, b_end: Ints) -> Pairs:
@@ -149,5 +190,6 @@ def _same_instances(kind: Kind, a: Series, b: Series, pairs: Pairs) -> tuple[Int
             return np.arange(len(a)), np.arange(len(b))
     same = pairs.overlapping
     if not stated and not serves_in_turn:
-        same = same & (np.abs(pairs.residual) <= pairs.shortest + slack_ns(kind))
+        within_transfer = np.abs(pairs.residual) <= pairs.shortest + slack_ns(kind)
+        same = same & (pairs.together if kind.directed else within_transfer)
     return pairs.first[same], pairs.second[same]

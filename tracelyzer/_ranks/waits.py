@@ -15,6 +15,8 @@ from tracelyzer._tables import ints
 
 _NEARLY_AS_LATE = 0.1
 """Of the longest wait."""
+_BOTH_WAITED = 4
+"""Times the fastest of like collectives."""
 
 
 class Attendance(IntEnum):
@@ -41,6 +43,13 @@ class Waits:
 def split_waits(job: Job, matches: Matches) -> Waits:
     table = _joined_table(job, matches)
     attendance = _attendance(job, table)
+    if matches.is_pipeline:
+        # Two waiting receivers can pass for a pair. A real pair has one side that did not wait.
+        both_long = pl.col("length") - pl.col("excess") > _BOTH_WAITED * pl.col("floor")
+        guessed = table.select(
+            both_long & pl.col("point_to_point") & pl.col("stated_size").is_null()
+        )
+        attendance = np.maximum(attendance, Attendance.UNMATCHED * guessed.to_series().to_numpy())
     start, end, length = ints(table, "start"), ints(table, "end"), ints(table, "length")
     excess = ints(table, "excess")
     directed = table["directed"].to_numpy()
@@ -50,14 +59,16 @@ def split_waits(job: Job, matches: Matches) -> Waits:
     arrival = ints(table, "arrival")
     wait = np.where(directed, np.clip(arrival[late_row] - arrival, 0, excess), excess)
 
+    # Outlasting a partner that had arrived means data in flight, or else an error in a clock.
+    one_clock = not any(clock.shift.offset for clock in job.clocks) and not any(
+        worker.lane.gpu and worker.lane.gpu.clock_correction_ns for worker in job.workers
+    )
+    rest = length - (wait if one_clock else excess)
+
     # Without every member, the fastest of like collectives is only an upper bound on transfer.
-    floor = np.where(
-        table["is_receive"].to_numpy() | table["on_host"].to_numpy(), 0, ints(table, "floor")
-    )
-    floor = np.where(attendance == Attendance.RANK_ABSENT, floor, ints(table, "floor"))
-    transfer = np.where(
-        attendance <= Attendance.PRESUMED, length - wait, np.minimum(length - wait, floor)
-    )
+    unbounded = (table["is_receive"] | table["on_host"]).to_numpy()
+    floor = np.where(unbounded & (attendance == Attendance.RANK_ABSENT), 0, ints(table, "floor"))
+    transfer = np.where(attendance <= Attendance.PRESUMED, rest, np.minimum(rest, floor))
     shares_blame = ~directed & (excess <= _NEARLY_AS_LATE * ints(table, "longest_excess"))
     return Waits(table, attendance, late_row, shares_blame, start + wait, end - transfer)
 

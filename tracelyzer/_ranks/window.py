@@ -42,8 +42,6 @@ def _recording(job: Job, matches: Matches, active: list[Range]) -> tuple[list[in
             ends[index] = max(lane.active[1] for lane in worker.process.lanes) + job.offset(index)
     # A collective cannot finish without this rank. If one did, the rank's part went unrecorded.
     for kind, members in matches.circles:
-        if kind.directed or kind.on_host:
-            continue
         series = {index: job.workers[index].series[kind] for index in members}
         first_end = min(int(one.end[0]) + job.offset(index) for index, one in series.items())
         last_start = max(int(one.start[-1]) + job.offset(index) for index, one in series.items())

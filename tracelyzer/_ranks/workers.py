@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Ints
-from tracelyzer._process.collectives import DIRECTED
+from tracelyzer._intervals import NONE, Bools, Ints
+from tracelyzer._process.collectives import DIRECTED, POINT_TO_POINT
 from tracelyzer._process.summary import Lane, ProcessSummary
 from tracelyzer._tables import Origin, ints
 
@@ -21,6 +21,7 @@ class Kind(NamedTuple):
     family: str
     on_host: bool
     directed: bool
+    point_to_point: bool
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Series:
         """Without the collectives that are stated not to involve the rank."""
         if rank is None or all(rank in audience for audience in self.audiences):
             return self
-        keep = np.array([*(rank in audience for audience in self.audiences), True])[self.audience]
+        return self.where(np.array([*(rank in one for one in self.audiences), True])[self.audience])
+
+    def where(self, keep: Bools) -> Self:
         return replace(
             self,
             rows=self.rows[keep],
@@ -78,9 +81,10 @@ class Worker:
         operation = pl.col("operation")
         table = self.lane.collectives.with_row_index("row").with_columns(
             directed=operation.is_in(DIRECTED),
+            point_to_point=operation.is_in(POINT_TO_POINT),
             direction=(operation == "send").cast(pl.Int64) - (operation == "receive"),
         )
-        parts = table.sort("end", "row").partition_by("family", "on_host", "directed", as_dict=True)
+        parts = table.sort("end", "row").partition_by(*Kind._fields, as_dict=True)
         return {Kind(*kind): self._series(parts[kind]) for kind in sorted(parts)}
 
     @cached_property

@@ -1,0 +1,134 @@
+"""Runs a scenario. Each collective ends on all its ranks one transfer after the last arrives."""
+
+from dataclasses import dataclass
+
+from tests.builder import ALL_REDUCE, SEND_RECEIVE, Trace
+from tests.simulator.worker import START, Worker
+
+_BLOCKS = (("qkv_gemm", "attention", "out_gemm"), ("up_gemm", "activation", "down_gemm"))
+_INPUT_PREP = 60
+_ELEMENTS = 131_072
+
+
+@dataclass
+class Simulation:
+    traces: list[Trace]
+    duration_us: float
+    transfer_us: float
+    """The true time that data was moving, summed over ranks."""
+
+
+def simulate(scenario):
+    return _Engine(scenario).run()
+
+
+class _Engine:
+    def __init__(self, scenario):
+        self.scenario = scenario
+        self.transfer = 0
+        self.workers = [
+            Worker(scenario, rank, self._groups(rank)) for rank in range(scenario.world)
+        ]
+
+    def _stage_ranks(self, rank):
+        first = rank - rank % self.scenario.tp
+        return list(range(first, first + self.scenario.tp))
+
+    def _pipeline_ranks(self, rank):
+        tp, size = self.scenario.tp, self.scenario.tp * self.scenario.pp
+        first = rank - rank % size
+        return list(range(first + rank % tp, first + size, tp))
+
+    def _groups(self, rank):
+        groups = [range(self.scenario.world), self._stage_ranks(rank), self._pipeline_ranks(rank)]
+        return groups if self.scenario.group_lists else ()
+
+    def run(self):
+        scenario = self.scenario
+        stages = [
+            self.workers[at : at + scenario.tp] for at in range(0, scenario.world, scenario.tp)
+        ]
+        for first in range(0, len(stages), scenario.pp):
+            self._run_replica(stages[first : first + scenario.pp])
+        end = max(worker.gpu_free for worker in self.workers)
+        for worker in self.workers:
+            worker.wait_for_gpu(worker.gpu_free, "cudaDeviceSynchronize")
+            with worker.inside("vllm/v1/engine/core.py(1183): _process_input_queue"):
+                worker.host_time = end + 100
+            worker.trace.recorded(START - 500, end + 500)
+        return Simulation([worker.trace for worker in self.workers], end - START, self.transfer)
+
+    def _run_replica(self, stages):
+        finished = []
+        for step in range(self.scenario.steps):
+            # The scheduler hands out a batch once an earlier one has left the last stage.
+            waited_for = step - self.scenario.batches_in_flight
+            for number, stage in enumerate(stages):
+                for worker in stage:
+                    if waited_for >= 0:
+                        self._wait_for_batch(worker, finished[waited_for])
+                    with worker.inside("vllm/v1/worker/gpu/model_runner.py(900): prepare_inputs"):
+                        worker.run_host(_INPUT_PREP)
+                for pair in zip(stages[number - 1] if number else [], stage, strict=False):
+                    self._send(*pair)
+                for _ in range(self.scenario.layers):
+                    self._layer(stage)
+            finished.append(max(worker.gpu_free for worker in stages[-1]))
+
+    def _wait_for_batch(self, worker, ready):
+        with worker.inside("vllm/distributed/device_communicators/shm_broadcast.py(700): dequeue"):
+            worker.host_time = max(worker.host_time, ready)
+            worker.run_host(10)
+
+    def _layer(self, stage):
+        scenario = self.scenario
+        for worker in stage:
+            if stall := scenario.stalls.get(worker.rank):
+                worker.trace.python("Python GC", *worker.run_host(stall))
+            if churn := scenario.allocator_churn.get(worker.rank):
+                worker.trace.call("cudaMalloc", *worker.run_host(churn))
+            if scenario.weight_upload:
+                worker.upload(scenario.weight_upload)
+            if scenario.graphs:
+                worker.launch_graph(sum(len(block) + 1 for block in _BLOCKS))
+        for block in _BLOCKS:
+            for worker in stage:
+                for name in block:
+                    worker.compute(f"simulated_{name}")
+            if len(stage) > 1:
+                arguments = self._arguments("allreduce", "1", self._stage_ranks(stage[0].rank))
+                self._collective(ALL_REDUCE, dict.fromkeys(stage, arguments))
+        for worker in stage:
+            worker.graph = None
+
+    def _send(self, sender, receiver):
+        ranks = self._pipeline_ranks(sender.rank)
+        self._collective(
+            SEND_RECEIVE,
+            {
+                sender: self._arguments("send", "2", ranks, {"Dst Rank": receiver.rank}),
+                receiver: self._arguments("recv", "2", ranks, {"Src Rank": sender.rank}),
+            },
+        )
+
+    def _collective(self, name, members):
+        queued = {worker: worker.enqueue() for worker in members}
+        transfer = next(iter(members)).vary(self.scenario.transfer)
+        end = max(start for _, start in queued.values()) + transfer
+        self.transfer += transfer * len(members)
+        for worker, arguments in members.items():
+            straggle = worker.random.uniform(0, 10 * self.scenario.jitter)
+            worker.finish(name, queued[worker], end + straggle, arguments)
+
+    def _arguments(self, collective, group, ranks, more=None):
+        if not self.scenario.collective_arguments:
+            return None
+        return {
+            "Collective name": collective,
+            "In msg nelems": _ELEMENTS,
+            "Out msg nelems": _ELEMENTS,
+            "dtype": "BFloat16",
+            "Group size": len(ranks),
+            "Process Group Name": group,
+            "Process Group Ranks": str(ranks),
+        } | (more or {})

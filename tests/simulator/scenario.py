@@ -1,0 +1,47 @@
+"""What to simulate. The defaults are a healthy run. Times are microseconds."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Scenario:
+    tp: int = 4
+    pp: int = 1
+    dp: int = 1
+    """Replicas that share a job, and nothing else."""
+    steps: int = 8
+    layers: int = 6
+    """In each stage. A layer is two blocks, each of kernels and then an all-reduce."""
+    graphs: bool = False
+    """Replay each layer from one graph."""
+    batches_in_flight: int = 4
+    ranks_per_host: int = 8
+    seed: int = 0
+    jitter: float = 0.03
+
+    kernel: float = 90
+    transfer: float = 12
+    dispatch: float = 8
+    """Host time before each launch."""
+
+    # What the traces state.
+    host_names: bool = True
+    group_lists: bool = True
+    collective_arguments: bool = False
+
+    # Faults, by rank.
+    slow_hosts: dict[int, float] = field(default_factory=dict)
+    """How many times longer all host work takes."""
+    slow_gpus: dict[int, float] = field(default_factory=dict)
+    stalls: dict[int, float] = field(default_factory=dict)
+    """Garbage collection at the start of every layer."""
+    allocator_churn: dict[int, float] = field(default_factory=dict)
+    """Time in cudaMalloc before every layer."""
+
+    # Faults on every rank.
+    weight_upload: float = 0
+    """A copy from the host before every layer."""
+
+    @property
+    def world(self):
+        return self.tp * self.pp * self.dp
