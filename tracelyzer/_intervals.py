@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -64,12 +64,16 @@ class Track:
         return cls(np.array([_DAWN]), np.array([value]))
 
     @classmethod
-    def of(cls, start: Ints, end: Ints, value: ArrayLike) -> Self:
+    def of(cls, start: Ints, end: Ints, value: Ints | int) -> Self:
         """Where intervals overlap, the one that began last wins: in a stack, the innermost."""
         if not len(start):
             return cls.constant(NONE)
+        if isinstance(value, int):
+            start, end = union(start[end > start], end[end > start])
+            times = np.append(_DAWN, np.stack([start, end], axis=1))
+            return cls(times, np.append(NONE, np.tile([value, NONE], len(start))))
         order = np.lexsort((-end, start))
-        values = np.broadcast_to(np.asarray(value, np.int64), start.shape)[order]
+        values = value[order]
         start, end = start[order], end[order]
         times = _distinct(start, end)
         owner = np.searchsorted(start, times, side="right") - 1

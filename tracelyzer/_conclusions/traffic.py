@@ -20,11 +20,14 @@ def collectives(run: Run) -> list[_result.Collective]:
 def _job_collectives(job: RankedJob) -> list[_result.Collective]:
     complete = pl.col("attendance") <= Attendance.PRESUMED.value
     sized = complete & pl.col("bus_bytes").is_not_null()
-    # A circle is named by the first worker that any of its instances holds.
+    # A circle is named by the first worker in its instances. Workers with no partner share one.
+    kind = ["worker", "family", "operation"]
     totals = (
         _rows(job)
         .with_columns(circle=pl.col("worker").min().over("instance"))
-        .with_columns(pl.col("circle").min().over("worker", "family", "operation"))
+        .with_columns(
+            pl.when(pl.col("size").max().over(kind) > 1).then(pl.col("circle").min().over(kind))
+        )
         .group_by("family", "operation", "on_host", "circle", maintain_order=True)
         .agg(
             pl.col("worker").unique(),

@@ -20,7 +20,7 @@ from tracelyzer._intervals import Ints
 
 Event = TypeVar("Event")
 
-PIECE_BYTES = 4 << 20
+PIECE_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 14
 _LIMIT_BYTES = 64 << 20
 """The most that one event, or the text on either side of the events, may take."""

@@ -157,7 +157,7 @@ class _Table:
     """Collects the events of some roles, with the arguments that matter for them."""
 
     def __init__(self, roles: list[Role], fields: _Fields) -> None:
-        self.roles = roles
+        self.takes = np.isin(np.arange(max(Role) + 1), roles)
         self._fields = fields
         arguments = msgspec.defstruct(
             "Arguments",
@@ -225,12 +225,14 @@ class EventColumns:
         signature = np.fromiter(numbers, np.int32, len(events))
         role = np.array(self._signatures.roles, np.uint8)[signature]
         self.role_counts += np.bincount(role, minlength=len(self.role_counts))
-        start = _nanoseconds(np.array(list(map(attrgetter("ts"), events)), np.float64))
-        duration = _nanoseconds(np.array(list(map(attrgetter("dur"), events)), np.float64))
+        start = _nanoseconds(np.fromiter(map(attrgetter("ts"), events), np.float64, len(events)))
+        duration = _nanoseconds(
+            np.fromiter(map(attrgetter("dur"), events), np.float64, len(events))
+        )
         end = start + np.maximum(duration, 0)
         columns: dict[str, NDArray[Any]] = {"signature": signature, "start": start, "end": end}
         for table in self.tables.values():
-            table.add(events, np.flatnonzero(np.isin(role, table.roles)), columns)
+            table.add(events, np.flatnonzero(table.takes[role]), columns)
 
     def signatures(self) -> pl.DataFrame:
         schema = {"role": pl.UInt8, "name": pl.String, "pid": pl.String, "tid": pl.String}

@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
 
 from tracelyzer._intervals import NONE, Ints, Track
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE, HOST_ACTIVITIES, HOST_COLLECTIVES
@@ -86,7 +85,7 @@ def _with_causes(spans: pl.DataFrame) -> pl.DataFrame:
     return spans.with_columns(cause=pl.Series(codes[index]).replace(NONE, None))
 
 
-def _track(table: pl.DataFrame, value: ArrayLike) -> Track:
+def _track(table: pl.DataFrame, value: Ints | int) -> Track:
     return Track.of(ints(table, "start"), ints(table, "end"), value)
 
 

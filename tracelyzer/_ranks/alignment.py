@@ -5,13 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracelyzer._intervals import Ints
-from tracelyzer._ranks.pairing import Shift, median, nearest_pairs, share_needed, slack_ns
+from tracelyzer._ranks.pairing import Pairs, Shift, median, nearest_pairs, share_needed, slack_ns
 from tracelyzer._ranks.workers import Kind, Series, Worker
 
 FIRM_COUNT = 5
 """Fewer collectives than this agree under almost any shift."""
 _PLAUSIBLE_NS = 10_000_000
 """The largest shift that we accept on fewer."""
+_USUAL_NS = 200_000
+"""A shift this small is usual between hosts, and does little harm if it is wrong."""
+_GAPS_COMPARED = 2000
+_LONGEST_PERIOD = 256
 _NEARLY_ALL = 0.95
 _SHARP_NS = 3_000
 _MAX_DRIFT = 2e-4
@@ -34,10 +38,13 @@ class Alignment:
     transfer_ns: int
     slack_ns: int
     directed: bool
+    could_be_chance: bool
+    """A large shift, under which they fit no better than two replicas of one model would."""
 
     @property
     def is_sharp(self) -> bool:
-        return not self.directed and self.share >= _NEARLY_ALL and self.spread_ns <= _SHARP_NS
+        close = self.share >= _NEARLY_ALL and self.spread_ns <= _SHARP_NS
+        return close and not self.directed and not self.could_be_chance
 
 
 def align(a: Worker, b: Worker) -> Alignment | None:
@@ -124,7 +131,19 @@ def _refine(shared: _Shared, shift: Shift) -> Alignment | None:
         transfer_ns=median(np.concatenate([one.shortest[one.together] for one in pairs])),
         slack_ns=slack_ns(kind),
         directed=kind.directed,
+        could_be_chance=abs(shift.offset) > _USUAL_NS and not _share_their_jitter(shared, pairs),
     )
+
+
+def _share_their_jitter(shared: _Shared, pairs: list[Pairs]) -> bool:
+    """Partners predict each other's gaps far better than either's own repeats predict them."""
+    one, (_, a, _) = max(zip(pairs, shared, strict=True), key=lambda both: both[0].together.sum())
+    residual, gaps = one.residual[one.together], np.diff(a.end[:_GAPS_COMPARED])
+    if len(residual) < FIRM_COUNT:
+        return False
+    lags = range(1, min(len(gaps) // 2, _LONGEST_PERIOD) + 1)
+    own = min(np.abs(gaps[lag:] - gaps[:-lag]).mean() for lag in lags)
+    return bool(np.abs(np.diff(residual)).mean() <= own / 3 + 300)
 
 
 def _fit(times: Ints, differences: Ints) -> Shift:

@@ -63,19 +63,32 @@ class _Forest:
 
         def attempt(a: int, b: int, suffices: Callable[[Alignment], bool]) -> None:
             trees = {self._tree[a], self._tree[b]}
-            # Two groups on one host share its clock, however alike their rhythms are.
-            settled = within_host and all(len(self._members[tree]) > 1 for tree in trees)
-            if len(trees) > 1 and not settled and (one := found(a, b)) and suffices(one):
+            if len(trees) == 1:
+                return
+            # Two whole groups need not be partners, and on one host they share its clock anyway.
+            both_whole = all(map(self._is_whole, trees))
+            one = None if both_whole and within_host else found(a, b)
+            if one and suffices(one) and (one.directed or not (both_whole and one.could_be_chance)):
                 self._accept(one, a, b, within_host)
 
         for a, b in chain.from_iterable(map(self._around_anchors, groups)):
             attempt(a, b, lambda one: one.is_sharp)
         for group in groups:
             for earlier, later in pairwise(self._by_tree(group)):
-                for a in (earlier[0], earlier[-1]):
+                for a in (earlier[-1], earlier[0]):
                     attempt(a, later[0], lambda one: one.directed)
         for a, b in chain.from_iterable(map(self._around_anchors, groups)):
             attempt(a, b, lambda one: not one.directed)
+
+    def _is_whole(self, tree: int) -> bool:
+        """It holds an entire group. Without a list of the groups, any partner may complete it."""
+        if len(members := self._members[tree]) == 1:
+            return False
+        ranks = {self._workers[index].origin.rank for index in members}
+        listed = self._workers[members[0]].origin.groups.values()
+        return not listed or any(
+            1 < len(one) <= len(ranks) and ranks.issuperset(one) for one in listed
+        )
 
     def _around_anchors(self, group: list[int]) -> Iterator[tuple[int, int]]:
         """Pairs worth trying, as trees merge. The rank that waits least shows transfers best."""

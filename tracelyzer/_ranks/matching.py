@@ -17,6 +17,7 @@ from tracelyzer._ranks.pairing import (
     is_stated,
     median,
     nearest_pairs,
+    overlap,
     share_needed,
     slack_ns,
 )
@@ -24,8 +25,8 @@ from tracelyzer._ranks.workers import Kind, Series, candidate_groups
 
 _FRUITLESS_ANCHORS = 4
 _OVERLAP_SHARE = 0.6
-_UNLINKED_SHARE = 0.1
-"""A worker with more than this unmatched looks for partners of its own."""
+_ALWAYS = 0.9
+"""Allowing for missing records."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class _Links:
                     self._spoken_for[self.edges[-1]] = True
 
     def link_group(self, kind: Kind, members: list[int]) -> list[tuple[int, int]]:
-        """Pair anchors with every other member, and return the pairs that proved partners.
+        """Pair anchors with every other member, and return the pairs that always go together.
 
         Every group is tried, even where a smaller one explains the rows: ranks in lockstep also
         end together, and the rank that they all waited for must not be left out.
@@ -130,33 +131,42 @@ class _Links:
         fruitless = 0
         anchors = sorted(members, key=lambda index: workers[index].time_in_collectives)
         for turn, anchor in enumerate(anchors):
-            rows = self._first_row[anchor] + workers[anchor].series[kind].rows
             # The second anchor stands in wherever the first lacks a record.
-            if turn < 2 or (~self._linked[rows]).mean() > _UNLINKED_SHARE:
-                found = [(anchor, other) for other in members if self._link(kind, anchor, other)]
-                partners += found
-                fruitless = 0 if found else fruitless + 1
+            if turn < 2 or not self._has_partners(kind, anchor):
+                shares = {other: self._link(kind, anchor, other) for other in members}
+                partners += [(anchor, other) for other in shares if shares[other] >= _ALWAYS]
+                fruitless = 0 if any(shares.values()) else fruitless + 1
                 if fruitless > _FRUITLESS_ANCHORS:
                     break
         return partners
 
-    def _link(self, kind: Kind, one: int, other: int) -> bool:
+    def _has_partners(self, kind: Kind, index: int) -> bool:
+        rows = self._first_row[index] + self._job.workers[index].series[kind].rows
+        return bool(self._linked[rows].mean() >= _ALWAYS)
+
+    def _link(self, kind: Kind, one: int, other: int) -> float:
+        """Link what the two have in common. Returns its share of what they could have had."""
         key = kind, min(one, other), max(one, other)
         if one == other or key in self._tried:
-            return False
+            return 0
         self._tried.add(key)
-        clocks = self._job.clocks
         a, b = self._open(kind, one, other), self._open(kind, other, one)
         if not len(a) or not len(b):
-            return False
+            return 0
+        clocks = self._job.clocks
         a_end, b_end = clocks[one].shift.apply(a.end), clocks[other].shift.apply(b.end)
-        first, second = _same_instances(kind, a, b, _centred_pairs(kind, a, b, a_end, b_end))
-        edges = np.array(
-            [self._first_row[one] + a.rows[first], self._first_row[other] + b.rows[second]]
-        )
-        self._linked[edges] = True
-        self.edges.append(edges)
-        return len(first) > 0
+        pairs = _centred_pairs(kind, a, b, a_end, b_end)
+        # Replicas of one model often end together by chance, but not always.
+        explained = all(self._has_partners(kind, index) for index in (one, other))
+        if explained and not kind.on_host and not is_stated(a, b) and pairs.share < _ALWAYS:
+            return 0
+        first, second = _same_instances(kind, a, b, pairs)
+        if len(a) == len(b) and _agree_in_order(kind, a, b, a_end - b_end, pairs):
+            first = second = np.arange(len(a))
+        rows = self._first_row[one] + a.rows[first], self._first_row[other] + b.rows[second]
+        self.edges.append(np.array(rows))
+        self._linked[self.edges[-1]] = True
+        return len(first) / max(pairs.comparable, 1)
 
     def _open(self, kind: Kind, index: int, partner: int) -> Series:
         workers = self._job.workers
@@ -177,19 +187,35 @@ def _centred_pairs(kind: Kind, a: Series, b: Series, a_end: Ints, b_end: Ints) -
 
 
 def _same_instances(kind: Kind, a: Series, b: Series, pairs: Pairs) -> tuple[Ints, Ints]:
+    """The positions in each series of the instances that both took part in, going by time."""
     stated = is_stated(a, b)
-    # A host's broadcast serves each receiver as it comes, so they only overlap.
-    serves_in_turn = kind.directed and kind.on_host
-    overlap = serves_in_turn and pairs.overlapping.sum() >= _OVERLAP_SHARE * min(len(a), len(b))
-    if not stated and not overlap and pairs.share < share_needed(kind):
-        return pairs.first[:0], pairs.second[:0]
-    if kind.directed and len(a) == len(b) and (a.direction * b.direction <= 0).all():
-        # A buffered send can end long before its receive begins, so only order can pair them.
-        in_order = (pairs.first == pairs.second)[pairs.together]
-        if 2 * in_order.sum() >= len(in_order) and (stated or in_order.all()):
-            return np.arange(len(a)), np.arange(len(b))
-    same = pairs.overlapping
-    if not stated and not serves_in_turn:
+    if kind.on_host:  # a host thread can be slow to leave, or be served in its turn
+        shared = pairs.overlapping.sum() >= _OVERLAP_SHARE * pairs.comparable
+    else:
+        shared = pairs.share >= share_needed(kind)
+    same = pairs.overlapping & (stated or shared)
+    if not stated and not kind.on_host:
         within_transfer = np.abs(pairs.residual) <= pairs.shortest + slack_ns(kind)
-        same = same & (pairs.together if kind.directed else within_transfer)
+        same &= pairs.together if kind.directed else within_transfer
     return pairs.first[same], pairs.second[same]
+
+
+def _agree_in_order(kind: Kind, a: Series, b: Series, residual: Ints, pairs: Pairs) -> bool:
+    """Whether two series of one length pair up as they come, even where their ends are apart."""
+    if (a.direction * b.direction > 0).any():
+        return False
+    if kind.on_host:
+        overlapping = overlap(kind, residual, a.end - a.start, b.end - b.start)
+        return bool(overlapping.mean() >= _OVERLAP_SHARE) and (
+            kind.directed or bool(overlapping.all())
+        )
+    if not kind.directed:
+        return False
+    in_order = pairs.first == pairs.second
+    if not is_stated(a, b):
+        return pairs.share >= share_needed(kind) and bool(in_order[pairs.together].all())
+    # A buffered send can end long before its receive begins. Only a receiver's wait tells.
+    longer = (a.end - a.start)[pairs.first] - (b.end - b.start)[pairs.second]
+    waiter = np.where(longer > 0, a.direction[pairs.first], b.direction[pairs.second])
+    telling = pairs.together & (waiter <= 0) & (np.abs(longer) > slack_ns(kind))
+    return bool(2 * in_order[telling].sum() >= telling.sum())

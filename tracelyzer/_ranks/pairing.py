@@ -74,10 +74,14 @@ def nearest_pairs(kind: Kind, a: Series, b: Series, a_end: Ints, b_end: Ints) ->
         second=second,
         residual=residual,
         shortest=shortest,
-        overlapping=(residual <= a_length + slack) & (-residual <= b_length + slack),
+        overlapping=overlap(kind, residual, a_length, b_length),
         together=together,
         comparable=max(inside, int(together.sum())),
     )
+
+
+def overlap(kind: Kind, residual: Ints, a_length: Ints, b_length: Ints) -> Bools:
+    return (residual <= a_length + slack_ns(kind)) & (-residual <= b_length + slack_ns(kind))
 
 
 def is_stated(a: Series, b: Series) -> bool:

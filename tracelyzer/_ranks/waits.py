@@ -15,8 +15,7 @@ from tracelyzer._tables import ints
 
 _NEARLY_AS_LATE = 0.1
 """Of the longest wait."""
-_BOTH_WAITED = 4
-"""Times the fastest of like collectives."""
+_NO_WAIT_NS = 200_000
 
 
 class Attendance(IntEnum):
@@ -45,19 +44,20 @@ def split_waits(job: Job, matches: Matches) -> Waits:
     attendance = _attendance(job, table)
     if matches.is_pipeline:
         # Two waiting receivers can pass for a pair. A real pair has one side that did not wait.
-        both_long = pl.col("length") - pl.col("excess") > _BOTH_WAITED * pl.col("floor")
+        both_long = pl.col("length") - pl.col("excess") > 4 * pl.col("floor") + _NO_WAIT_NS
         guessed = table.select(
             both_long & pl.col("point_to_point") & pl.col("stated_size").is_null()
         )
         attendance = np.maximum(attendance, Attendance.UNMATCHED * guessed.to_series().to_numpy())
     start, end, length = ints(table, "start"), ints(table, "end"), ints(table, "length")
     excess = ints(table, "excess")
-    directed = table["directed"].to_numpy()
 
+    # Where ranks leave together, durations alone show who was last. Elsewhere it takes a clock.
+    by_arrival = table["directed"] | table["on_host"]
     late_row = ints(table, "shortest_row").copy()
-    late_row[directed] = _awaited(table.filter("directed"))
+    late_row[by_arrival.to_numpy()] = _awaited(table.filter(by_arrival))
     arrival = ints(table, "arrival")
-    wait = np.where(directed, np.clip(arrival[late_row] - arrival, 0, excess), excess)
+    wait = np.where(by_arrival.to_numpy(), np.clip(arrival[late_row] - arrival, 0, excess), excess)
 
     # Outlasting a partner that had arrived means data in flight, or else an error in a clock.
     one_clock = not any(clock.shift.offset for clock in job.clocks) and not any(
@@ -69,7 +69,10 @@ def split_waits(job: Job, matches: Matches) -> Waits:
     unbounded = (table["is_receive"] | table["on_host"]).to_numpy()
     floor = np.where(unbounded & (attendance == Attendance.RANK_ABSENT), 0, ints(table, "floor"))
     transfer = np.where(attendance <= Attendance.PRESUMED, rest, np.minimum(rest, floor))
-    shares_blame = ~directed & (excess <= _NEARLY_AS_LATE * ints(table, "longest_excess"))
+    longest = np.zeros(len(wait), np.int64)
+    np.maximum.at(longest, matches.instance, wait)
+    nearly_last = wait <= _NEARLY_AS_LATE * longest[matches.instance]
+    shares_blame = nearly_last & ~table["directed"].to_numpy()
     return Waits(table, attendance, late_row, shares_blame, start + wait, end - transfer)
 
 
@@ -101,7 +104,6 @@ def _joined_table(job: Job, matches: Matches) -> pl.DataFrame:
         .with_columns(
             size=pl.len().over("instance"),
             excess=length - length.min().over("instance"),
-            longest_excess=(length.max() - length.min()).over("instance"),
             shortest_row=pl.col("row").get(length.arg_min()).over("instance"),
             floor=length.min().over("name", "operation", "bytes"),
         )
@@ -109,7 +111,7 @@ def _joined_table(job: Job, matches: Matches) -> pl.DataFrame:
 
 
 def _awaited(rows: pl.DataFrame) -> Ints:
-    """In a directed collective: the last to arrive before this rank left, else the very last."""
+    """The last rank to arrive before this one left, else the very last."""
     arrivals = rows.select("instance", awaited="row", awaited_at="arrival").sort("awaited_at")
     return ints(
         rows.select(
@@ -155,6 +157,7 @@ class _Judge:
         self._missing = set(job.missing_ranks)
         # Groups taken from a few collectives' own arguments do not list all the groups there are.
         self._all_groups_known = any(len(group) == job.world_size for group in self._groups)
+        self._aligned = all(clock.uncertainty_ns is not None for clock in job.clocks)
         self._alone = len(job.workers) == 1 and job.world_size != 1
 
     def attendance(
@@ -180,4 +183,7 @@ class _Judge:
         if point_to_point or ranks in self._groups:
             return Attendance.COMPLETE
         lacks_member = self._all_groups_known and len(self._groups) > 1 and not is_group
-        return Attendance.UNMATCHED if fewer_than_usual or lacks_member else Attendance.COMPLETE
+        if fewer_than_usual or lacks_member:
+            return Attendance.UNMATCHED
+        # Ranks whose clocks could not be aligned may be the rest of the group.
+        return Attendance.COMPLETE if is_group or self._aligned else Attendance.PRESUMED
