@@ -11,8 +11,8 @@ from tracelyzer._conclusions.run import RankedJob, Run, by_category, by_cause, r
 from tracelyzer._conclusions.stall import worst_stall
 from tracelyzer._conclusions.stragglers import stragglers
 from tracelyzer._conclusions.verdict import Evidence, decide
+from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._ranks.pipeline import count_stages
-from tracelyzer._ranks.waits import Attendance
 from tracelyzer._version import __version__
 
 __all__ = ["Run", "conclude", "rank_jobs"]

@@ -8,7 +8,7 @@ from tracelyzer import _text
 from tracelyzer._conclusions.run import RankedJob, Run
 from tracelyzer._process.launches import LaunchCounts
 from tracelyzer._ranks import Job
-from tracelyzer._ranks.waits import Attendance
+from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._result import Notice, Verdict
 
 _NOTABLE_SHARE = 0.02

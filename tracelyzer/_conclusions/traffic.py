@@ -5,7 +5,7 @@ import polars as pl
 from tracelyzer import _result
 from tracelyzer._conclusions.run import RankedJob, Run
 from tracelyzer._knowledge import link_ceiling
-from tracelyzer._ranks.waits import Attendance
+from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._text import shortened
 
 _NEAR_CEILING = 0.6

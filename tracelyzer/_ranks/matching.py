@@ -10,23 +10,11 @@ from itertools import pairwise
 import numpy as np
 
 from tracelyzer._intervals import Ints
-from tracelyzer._ranks.clocks import SAME_CLOCK_NS
+from tracelyzer._ranks.instances import ALWAYS, shared_instances
 from tracelyzer._ranks.jobs import Job
-from tracelyzer._ranks.pairing import (
-    Pairs,
-    is_stated,
-    median,
-    nearest_pairs,
-    overlap,
-    share_needed,
-    slack_ns,
-)
 from tracelyzer._ranks.workers import Kind, Series, candidate_groups
 
 _FRUITLESS_ANCHORS = 4
-_OVERLAP_SHARE = 0.6
-_ALWAYS = 0.9
-"""Allowing for missing records."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +122,7 @@ class _Links:
             # The second anchor stands in wherever the first lacks a record.
             if turn < 2 or not self._has_partners(kind, anchor):
                 shares = {other: self._link(kind, anchor, other) for other in members}
-                partners += [(anchor, other) for other in shares if shares[other] >= _ALWAYS]
+                partners += [(anchor, other) for other in shares if shares[other] >= ALWAYS]
                 fruitless = 0 if any(shares.values()) else fruitless + 1
                 if fruitless > _FRUITLESS_ANCHORS:
                     break
@@ -142,7 +130,7 @@ class _Links:
 
     def _has_partners(self, kind: Kind, index: int) -> bool:
         rows = self._first_row[index] + self._job.workers[index].series[kind].rows
-        return bool(self._linked[rows].mean() >= _ALWAYS)
+        return bool(self._linked[rows].mean() >= ALWAYS)
 
     def _link(self, kind: Kind, one: int, other: int) -> float:
         """Link what the two have in common. Returns its share of what they could have had."""
@@ -155,67 +143,15 @@ class _Links:
             return 0
         clocks = self._job.clocks
         a_end, b_end = clocks[one].shift.apply(a.end), clocks[other].shift.apply(b.end)
-        pairs = _centred_pairs(kind, a, b, a_end, b_end)
-        # Replicas of one model often end together by chance, but not always.
         explained = all(self._has_partners(kind, index) for index in (one, other))
-        if explained and not kind.on_host and not is_stated(a, b) and pairs.share < _ALWAYS:
-            return 0
-        first, second = _same_instances(kind, a, b, pairs)
-        if len(a) == len(b) and _agree_in_order(kind, a, b, a_end - b_end, pairs):
-            first = second = np.arange(len(a))
+        first, second, comparable = shared_instances(kind, a, b, a_end, b_end, explained)
         rows = self._first_row[one] + a.rows[first], self._first_row[other] + b.rows[second]
         self.edges.append(np.array(rows))
         self._linked[self.edges[-1]] = True
-        return len(first) / max(pairs.comparable, 1)
+        return len(first) / max(comparable, 1)
 
     def _open(self, kind: Kind, index: int, partner: int) -> Series:
         workers = self._job.workers
         series = workers[index].series[kind].shared_with(workers[partner].origin.rank)
         taken = self._spoken_for[self._first_row[index] + series.rows]
         return series.where(~taken) if taken.any() else series
-
-
-def _centred_pairs(kind: Kind, a: Series, b: Series, a_end: Ints, b_end: Ints) -> Pairs:
-    """Allow for a small offset that the clocks were not corrected for."""
-    pairs = nearest_pairs(kind, a, b, a_end, b_end)
-    if pairs.share == 1 or len(pairs.first) < 3:
-        return pairs
-    offset = median(pairs.residual)
-    if abs(offset) > max(SAME_CLOCK_NS, median(pairs.shortest)):
-        return pairs
-    return max(pairs, nearest_pairs(kind, a, b, a_end, b_end + offset), key=lambda one: one.share)
-
-
-def _same_instances(kind: Kind, a: Series, b: Series, pairs: Pairs) -> tuple[Ints, Ints]:
-    """The positions in each series of the instances that both took part in, going by time."""
-    stated = is_stated(a, b)
-    if kind.on_host:  # a host thread can be slow to leave, or be served in its turn
-        shared = pairs.overlapping.sum() >= _OVERLAP_SHARE * pairs.comparable
-    else:
-        shared = pairs.share >= share_needed(kind)
-    same = pairs.overlapping & (stated or shared)
-    if not stated and not kind.on_host:
-        within_transfer = np.abs(pairs.residual) <= pairs.shortest + slack_ns(kind)
-        same &= pairs.together if kind.directed else within_transfer
-    return pairs.first[same], pairs.second[same]
-
-
-def _agree_in_order(kind: Kind, a: Series, b: Series, residual: Ints, pairs: Pairs) -> bool:
-    """Whether two series of one length pair up as they come, even where their ends are apart."""
-    if (a.direction * b.direction > 0).any():
-        return False
-    if kind.on_host:
-        overlapping = overlap(kind, residual, a.end - a.start, b.end - b.start)
-        return bool(overlapping.mean() >= _OVERLAP_SHARE) and (
-            kind.directed or bool(overlapping.all())
-        )
-    if not kind.directed:
-        return False
-    in_order = pairs.first == pairs.second
-    if not is_stated(a, b):
-        return pairs.share >= share_needed(kind) and bool(in_order[pairs.together].all())
-    # A buffered send can end long before its receive begins. Only a receiver's wait tells.
-    longer = (a.end - a.start)[pairs.first] - (b.end - b.start)[pairs.second]
-    waiter = np.where(longer > 0, a.direction[pairs.first], b.direction[pairs.second])
-    telling = pairs.together & (waiter <= 0) & (np.abs(longer) > slack_ns(kind))
-    return bool(2 * in_order[telling].sum() >= telling.sum())

@@ -7,6 +7,8 @@ import numpy as np
 from tracelyzer._intervals import NONE, Bools, Floats, Ints
 from tracelyzer._ranks.workers import Kind, Series
 
+NO_WAIT_NS = 200_000
+"""The two sides of a send can differ by this much without either having waited."""
 _END_SPREAD = 0.25
 """Ranks leave a collective within this share of its transfer time, plus the slack."""
 

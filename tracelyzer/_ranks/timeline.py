@@ -7,10 +7,11 @@ import numpy as np
 from tracelyzer._intervals import NONE, Ints, Pieces
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
 from tracelyzer._process.store import Table
+from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.pipeline import OtherStages
-from tracelyzer._ranks.waits import Attendance, Waits
+from tracelyzer._ranks.waits import Waits
 
 WAIT = FIRST_COLLECTIVE
 """The code of a wait for another rank, before it is charged to a cause."""

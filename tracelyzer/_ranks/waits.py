@@ -1,28 +1,19 @@
 """Splits a rank's time in a collective into wait, unexplained time and transfer, in order."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Bools, Ints
 from tracelyzer._process.collectives import DIRECTED, POINT_TO_POINT
+from tracelyzer._ranks.attendance import Attendance, take_attendance
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.matching import Matches
-from tracelyzer._ranks.workers import stated_groups
 from tracelyzer._tables import ints
 
 _NEARLY_AS_LATE = 0.1
 """Of the longest wait."""
-_NO_WAIT_NS = 200_000
-
-
-class Attendance(IntEnum):
-    COMPLETE = 0
-    PRESUMED = 1  # a whole group, but the trace does not say which group ran the collective
-    UNMATCHED = 2  # a rank that is in the input has no record of it
-    RANK_ABSENT = 3
 
 
 @dataclass(frozen=True)
@@ -41,14 +32,7 @@ class Waits:
 
 def split_waits(job: Job, matches: Matches) -> Waits:
     table = _joined_table(job, matches)
-    attendance = _attendance(job, table)
-    if matches.is_pipeline:
-        # Two waiting receivers can pass for a pair. A real pair has one side that did not wait.
-        both_long = pl.col("length") - pl.col("excess") > 4 * pl.col("floor") + _NO_WAIT_NS
-        guessed = table.select(
-            both_long & pl.col("point_to_point") & pl.col("stated_size").is_null()
-        )
-        attendance = np.maximum(attendance, Attendance.UNMATCHED * guessed.to_series().to_numpy())
+    attendance = take_attendance(job, table, matches.is_pipeline)
     start, end, length = ints(table, "start"), ints(table, "end"), ints(table, "length")
     excess = ints(table, "excess")
 
@@ -128,62 +112,3 @@ def _awaited(rows: pl.DataFrame) -> Ints:
         .select(late=pl.when(pl.col("awaited") == pl.col("row")).then("last").otherwise("awaited")),
         "late",
     )
-
-
-def _attendance(job: Job, table: pl.DataFrame) -> Ints:
-    """Whether each row's instance has all its members. Each distinct case is judged once."""
-    usual = pl.col("size").median().over("worker", "family", "directed")
-    instances = (
-        table.with_columns(short=(pl.col("size") < usual) & ~pl.col("directed"))
-        .group_by("instance")
-        .agg(
-            pl.col("worker").sort(),
-            pl.col("stated_size").max(),
-            pl.col("stated_absent", "short", "point_to_point").any(),
-        )
-    )
-    facts = [name for name in instances.columns if name != "instance"]
-    judge = _Judge(job)
-    by_instance = np.zeros(len(instances), np.int64)
-    for *case, numbers in instances.group_by(facts).agg("instance").iter_rows():
-        by_instance[numbers] = judge.attendance(*case)
-    return by_instance[ints(table, "instance")]
-
-
-class _Judge:
-    def __init__(self, job: Job) -> None:
-        self._workers = job.workers
-        self._groups = stated_groups(job.workers)
-        self._missing = set(job.missing_ranks)
-        # Groups taken from a few collectives' own arguments do not list all the groups there are.
-        self._all_groups_known = any(len(group) == job.world_size for group in self._groups)
-        self._aligned = all(clock.uncertainty_ns is not None for clock in job.clocks)
-        self._alone = len(job.workers) == 1 and job.world_size != 1
-
-    def attendance(
-        self,
-        members: list[int],
-        stated_size: int | None,
-        stated_absent: bool,
-        fewer_than_usual: bool,
-        point_to_point: bool,
-    ) -> Attendance:
-        if stated_size is not None:
-            if len(members) >= (min(stated_size, 2) if point_to_point else stated_size):
-                return Attendance.COMPLETE
-            return Attendance.RANK_ABSENT if stated_absent or self._alone else Attendance.UNMATCHED
-        ranks = {self._workers[index].origin.rank for index in members}
-        is_group = any(group <= ranks for group in self._groups)
-        if self._missing:
-            if len(members) > 1 and (is_group or point_to_point) and not fewer_than_usual:
-                return Attendance.PRESUMED
-            return Attendance.RANK_ABSENT
-        if len(members) == 1:
-            return Attendance.RANK_ABSENT if self._alone else Attendance.UNMATCHED
-        if point_to_point or ranks in self._groups:
-            return Attendance.COMPLETE
-        lacks_member = self._all_groups_known and len(self._groups) > 1 and not is_group
-        if fewer_than_usual or lacks_member:
-            return Attendance.UNMATCHED
-        # Ranks whose clocks could not be aligned may be the rest of the group.
-        return Attendance.COMPLETE if is_group or self._aligned else Attendance.PRESUMED

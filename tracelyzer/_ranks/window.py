@@ -40,14 +40,16 @@ def _recording(job: Job, matches: Matches, active: list[Range]) -> tuple[list[in
     for index, worker in enumerate(job.workers):
         if worker.process.launches.lost_in_tail:
             ends[index] = max(lane.active[1] for lane in worker.process.lanes) + job.offset(index)
-    # A collective cannot finish without this rank. If one did, the rank's part went unrecorded.
+    # A collective cannot finish without this rank. If several did, its part went unrecorded.
     for kind, members in matches.circles:
-        series = {index: job.workers[index].series[kind] for index in members}
-        first_end = min(int(one.end[0]) + job.offset(index) for index, one in series.items())
-        last_start = max(int(one.start[-1]) + job.offset(index) for index, one in series.items())
+        series = {i: one for i in members if len(one := job.workers[i].series[kind]) > 1}
+        if not series:
+            continue
+        second_end = min(int(one.end[1]) + job.offset(index) for index, one in series.items())
+        late_start = max(int(one.start[-2]) + job.offset(index) for index, one in series.items())
         for index in members:
-            if first_end < active[index][0]:
+            if second_end < active[index][0]:
                 starts[index] = active[index][0]
-            if last_start > active[index][1]:
+            if late_start > active[index][1]:
                 ends[index] = active[index][1]
     return starts, ends
