@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from tracelyzer import _result, _text
-from tracelyzer._conclusions.run import Run, by_category
+from tracelyzer._conclusions.run import Run, by_category, by_cause
 from tracelyzer._conclusions.traffic import unproven_transfer
 from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
 
@@ -209,13 +209,29 @@ def _next_steps(evidence: Evidence, category: str) -> list[str]:
     ]
     steps = _advice(evidence, list(dict.fromkeys([evidence.leading_cause(category), *causes])))
     if late := [one.rank for one in evidence.culprits if _main_category(one) == "cpu"]:
-        steps.insert(
-            0,
-            f"Start with the host side of {_text.ranks(late)}: much of the other ranks' time in "
-            "collectives is waiting for it. Check for a shared core, a CPU quota or a remote "
-            "NUMA node.",
-        )
+        steps.insert(0, _late_hosts_step(evidence.run, late))
     return steps[:_MOST_STEPS]
+
+
+def _late_hosts_step(run: Run, late: list[int]) -> str:
+    step = (
+        f"Start with the host side of {_text.ranks(late)}, which the others wait for in their "
+        "collectives. Check for a shared core, a CPU quota or a remote NUMA node."
+    )
+    others = [
+        totals
+        for job in run.jobs
+        for rank, totals in zip(job.ranks, job.analysis.tally.totals, strict=True)
+        if rank not in late
+    ]
+    own = sum(by_category(by_cause(totals[: len(CAUSES)]))["cpu"] for totals in others)
+    whole = sum(int(totals.sum()) for totals in others)
+    if own > HEALTHY_BELOW * whole:
+        step += (
+            f" The other GPUs lose {_text.percent(own, whole)} of their time to their own hosts, "
+            "so expect one of those to be last next."
+        )
+    return step
 
 
 def _advice(evidence: Evidence, causes: list[str]) -> list[str]:

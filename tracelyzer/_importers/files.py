@@ -15,6 +15,9 @@ from tracelyzer._errors import NotATraceError, TraceError
 _GZIP = b"\x1f\x8b"
 _GZIP_RATIO = 20  # typical of traces; only used to plan the work
 _SNIFF_BYTES = 4096
+_OWN_OUTPUT = re.compile(
+    rb'(?s)\s*(<!doctype html>.*content="tracelyzer"|\{\s*"schema_version".*"tracelyzer_version")'
+)
 _NSIGHT = "and this version reads only PyTorch profiler traces"
 _FOREIGN = {
     rb"SQLite format 3": f"is an SQLite database, such as an Nsight Systems export, {_NSIGHT}",
@@ -76,10 +79,19 @@ def _files_in(given: Path) -> list[InputFile]:
     files = [
         InputFile(path, shown((top / path.relative_to(given)).as_posix()), named=False)
         for path in _walk(given, set())
+        if not _is_own_output(path)
     ]
     if not files:
-        raise TraceError(f"{shown(given)}: the folder holds no files")
+        raise TraceError(f"{shown(given)}: the folder holds no files to analyse")
     return files
+
+
+def _is_own_output(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return bool(_OWN_OUTPUT.match(file.read(256)))
+    except OSError:
+        return False  # reported when the file is read
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:

@@ -65,8 +65,8 @@ def _lateness(ops: pl.DataFrame, calls: pl.DataFrame) -> int:
 def _overrun(ops: pl.DataFrame, calls: pl.DataFrame) -> int:
     """How long work seems to go on after a device synchronise returns."""
     syncs = calls.filter(pl.col("kind") == "device_sync")
-    launched = ops.sort("launch_end")
-    last = np.searchsorted(ints(launched, "launch_end"), ints(syncs, "start"), side="right") - 1
+    launched = ops.sort("launch_start")
+    last = np.searchsorted(ints(launched, "launch_start"), ints(syncs, "start")) - 1
     finish = np.maximum.accumulate(ints(launched, "end"))
     overrun = int((finish[last] - ints(syncs, "end"))[last >= 0].max(initial=0))
     return overrun if overrun >= _CLEARLY_LATE_NS else 0

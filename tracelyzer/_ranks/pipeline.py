@@ -43,6 +43,7 @@ class OtherStages:
         first = sends.select(pl.col("worker").min().over("instance"))
         self._pipeline = components(len(job.workers), ints(first, "worker"), ints(sends, "worker"))
         self._stages = set(sends["worker"].unique())
+        self._ranks_absent = bool(job.missing_ranks)
         self._at_work = cache(self._build_at_work)
 
     def explain(self, index: int, ledger: Track, start: int, end: int) -> Track:
@@ -53,8 +54,8 @@ class OtherStages:
         others = Track(
             np.append(others.times[0], others.times[1:] - self._job.offset(index)), others.values
         )
-        if self._job.missing_ranks and (self._pipeline == self._pipeline[index]).sum() == 1:
-            others = Track.constant(CODE["unknown.missing_rank"])
+        if self._ranks_absent:
+            others = others.over(Track.constant(CODE["unknown.missing_rank"]))
         pieces = ledger.between(start, end)
         waits = np.isin(pieces.value, _BATCH_WAITS)
         return others.within(pieces.start[waits], pieces.end[waits]).over(ledger)

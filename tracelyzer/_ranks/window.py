@@ -1,5 +1,6 @@
 """The stretch of time that the ledger covers."""
 
+import math
 from dataclasses import dataclass
 
 from tracelyzer._ranks.jobs import Job, Range
@@ -40,16 +41,13 @@ def _recording(job: Job, matches: Matches, active: list[Range]) -> tuple[list[in
     for index, worker in enumerate(job.workers):
         if worker.process.launches.lost_in_tail:
             ends[index] = max(lane.active[1] for lane in worker.process.lanes) + job.offset(index)
-    # A collective cannot finish without this rank. If several did, its part went unrecorded.
+    # A collective cannot finish without this rank. If two did before its first operation, its
+    # part in them went unrecorded.
     for kind, members in matches.circles:
-        series = {i: one for i in members if len(one := job.workers[i].series[kind]) > 1}
-        if not series:
-            continue
-        second_end = min(int(one.end[1]) + job.offset(index) for index, one in series.items())
-        late_start = max(int(one.start[-2]) + job.offset(index) for index, one in series.items())
+        ends_of = {index: job.workers[index].series[kind].end for index in members}
+        seconds = [int(end[1]) + job.offset(i) for i, end in ends_of.items() if len(end) > 1]
+        second_end = min(seconds, default=math.inf)
         for index in members:
             if second_end < active[index][0]:
                 starts[index] = active[index][0]
-            if late_start > active[index][1]:
-                ends[index] = active[index][1]
     return starts, ends

@@ -1,6 +1,5 @@
 """Writing outputs: whole or not at all, and never over a trace."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,8 +8,6 @@ from uuid import uuid4
 from tracelyzer._errors import TraceError
 from tracelyzer._importers import find_files
 
-_OUR_OUTPUT = re.compile(rb'\s*(<!doctype html|\{\s*"schema_version"|\Z)', re.IGNORECASE)
-
 
 def check_output(path: Path, inputs: Sequence[Path]) -> None:
     """Refuse now, before the long work, what could not or must not be written."""
@@ -18,19 +15,10 @@ def check_output(path: Path, inputs: Sequence[Path]) -> None:
         target = path.resolve()
         if not target.parent.is_dir():
             raise TraceError(f"cannot write {path}: the folder {path.parent} does not exist")
-        if target.is_file() and _is_input(target, inputs):
+        if target.is_file() and any(file.path.samefile(target) for file in find_files(inputs)):
             raise TraceError(f"will not write {path}: it is part of the input")
     except OSError as error:
         raise _cannot_write(path, error) from None
-
-
-def _is_input(target: Path, inputs: Sequence[Path]) -> bool:
-    """Named, or found in a named folder. An earlier report in that folder may be replaced."""
-    same = [file for file in find_files(inputs) if file.path.samefile(target)]
-    if not same or any(file.named for file in same):
-        return bool(same)
-    with target.open("rb") as file:
-        return not _OUR_OUTPUT.match(file.read(64))
 
 
 def write_output(path: Path, text: str) -> None:

@@ -1,0 +1,62 @@
+"""Runs tracelyzer or its checks from this checkout, setting up .venv on first use.
+
+python3 dev.py analyze TRACES    run the tracelyzer command
+python3 dev.py test [ARGS]       run the tests
+python3 dev.py lint              run ruff and mypy
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+OLDEST_PYTHON = (3, 11)
+
+
+def run(*arguments: str, inside: bool = True) -> None:
+    status = subprocess.call([str(PYTHON), "-m", *arguments], cwd=ROOT if inside else None)
+    if status:
+        sys.exit(status)
+
+
+def install(with_tools: bool) -> None:
+    """Install the checkout, unless that was done since pyproject.toml last changed."""
+    version = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
+    core, tools = VENV / f"core-{version}", VENV / f"tools-{version}"
+    if tools.exists() or (core.exists() and not with_tools):
+        return
+    print(f"Installing into {VENV} ...", file=sys.stderr, flush=True)
+    if not any(PYTHON.parent.glob("pip*")):
+        venv.create(VENV, with_pip=True)
+    target = ".[dev]" if with_tools else "."
+    run("pip", "install", "--quiet", "--disable-pip-version-check", "--editable", target)
+    (tools if with_tools else core).touch()
+
+
+def main() -> None:
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit("tracelyzer needs Python 3.11 or later")
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    command, *arguments = sys.argv[1:]
+    install(with_tools=command in ("test", "lint"))
+    if command == "test":
+        run("pytest", *arguments)
+    elif command == "lint":
+        run("ruff", "check", ".")
+        run("ruff", "format", "--check", ".")
+        run("mypy", "--strict")
+    else:
+        run("tracelyzer", command, *arguments, inside=False)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(1)

@@ -1,0 +1,39 @@
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import tracelyzer
+from tests.builder import write_all
+
+ROOT = Path(__file__).parent.parent
+REAL_TRACES = ROOT.parent / "shared" / "traces"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="fail if any test is skipped")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--fail-on-skip") and reporter.stats.get("skipped"):
+        reporter.write_line("\nTests were skipped, and --fail-on-skip is set.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def real_traces():
+    if not REAL_TRACES.is_dir():
+        pytest.skip("needs the collection of real traces in ../shared/traces")
+    return REAL_TRACES
+
+
+@pytest.fixture(scope="session")
+def analyse(tmp_path_factory):
+    """Write traces to a new folder, and analyse it."""
+    top, numbers = tmp_path_factory.mktemp("runs"), count()
+    return lambda *traces: tracelyzer.analyze(write_all(traces, top / str(next(numbers))), jobs=1)

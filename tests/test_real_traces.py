@@ -1,0 +1,156 @@
+"""Public captures by other people. The expected shares are model-labelled guides, in percent."""
+
+import gzip
+import json
+import re
+from functools import cache
+
+import msgspec
+import pytest
+
+import tracelyzer
+from tests.reading import percent, verdict, warnings
+
+EXPECTED = {
+    "vllm-tp16": ("cpu", {"cpu": 70, "interconnect": 13}),
+    "sglang-tp4": ("cpu", {"cpu": 45, "interconnect": 12}),
+    "vllm-dp2-rank0": ("unknown", {}),
+    "tp8-eager-rank0": ("cpu", {"cpu": 86}),
+    "vllm-one-gpu": ("cpu", {"cpu": 19}),
+    "rocm-vllm-decode": ("none", {"work": 99}),
+    "rocm-vllm-piecewise": ("none", {"work": 99}),
+    "rocm-gpu-only": ("cpu", {"work": 89}),
+    "qwen-missing-launches": ("none", {"work": 91}),
+    "deepseek-overlap": ("none", {}),
+    "ddp-rank0": ("cpu", {"cpu": 76}),
+    "mlp-eager": ("cpu", {"cpu": 62}),
+    "mlp-graph": ("none", {}),
+    "resnet-0-workers": ("cpu", {"cpu": 38}),
+    "resnet-4-workers": ("cpu", {"cpu": 22}),
+    "sync-per-element": ("cpu", {"cpu": 94}),
+    "blocking-copies": ("memory", {"memory": 34}),
+    "peer-copies": ("interconnect", {}),
+    "event-sync": ("cpu", {}),
+    "no-gpu-gloo": ("unknown", {}),
+    "no-gpu-legacy": ("unknown", {}),
+}
+
+
+@pytest.fixture(scope="module")
+def real(real_traces):
+    @cache
+    def result(name):
+        (path,) = (p for p in (real_traces / "torch").iterdir() if p.name.split(".")[0] == name)
+        return tracelyzer.analyze(path)
+
+    return result
+
+
+def test_every_file_matches_the_independent_reading(real_traces, real):
+    activity = json.loads((real_traces / "activity.json").read_text())
+    files = {
+        name[len("torch/") :]: gpus for name, gpus in activity.items() if name.startswith("torch/")
+    }
+    assert len(files) > 40
+    for name, expected in files.items():
+        result = real(re.split(r"[./]", name)[0])
+        found = [msgspec.structs.asdict(gpu.activity) for gpu in result.gpus if gpu.file == name]
+        assert [gpu["ops"] for gpu in found] == [gpu["ops"] for gpu in expected], name
+        assert found == [pytest.approx(gpu, rel=0.001) for gpu in expected], name
+        assert all(sum(gpu.ledger_ns.values()) == gpu.window_ns for gpu in result.gpus), name
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_verdict_and_shares(real, name):
+    bottleneck, shares = EXPECTED[name]
+    assert real(name).verdict.bottleneck == bottleneck
+    found = {category: percent(real(name), category) for category in shares}
+    assert found == pytest.approx(shares, abs=5)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("vllm-tp16", "Rank 11's host made the other 15 ranks wait"),
+        ("vllm-tp16", "the interconnect cost 13%"),
+        ("resnet-0-workers", "led by data loading"),
+        ("sync-per-element", "led by synchronising calls"),
+        ("peer-copies", "from GPU 0 to GPU 2 ran at 7.5 GB/s"),
+        ("tp8-eager-rank0", "CUDA graphs"),
+        ("no-gpu-legacy", "ProfilerActivity.CUDA"),
+    ],
+)
+def test_what_the_verdict_says(real, name, words):
+    said = real(name).verdict
+    assert words in " ".join([said.summary, *said.next_steps])
+
+
+def test_vllm_on_two_hosts(real):
+    result = real("vllm-tp16")
+    assert result.verdict.culprit_ranks == [11]
+    assert {(gpu.collectives, gpu.matched_collectives) for gpu in result.gpus} == {(65, 65)}
+    offsets = [gpu.clock.offset_ns for gpu in result.gpus]
+    assert offsets == [0] * 8 + [pytest.approx(75_000, abs=10_000)] * 8
+    assert [process.role for process in result.host_processes] == ["api_server"]
+
+
+@pytest.mark.parametrize("rank", range(16))
+def test_no_rank_alone_blames_the_link(real_traces, rank):
+    result = tracelyzer.analyze(real_traces.glob(f"torch/vllm-tp16/*/*_rank{rank}.*"))
+    assert result.verdict.bottleneck in ("cpu", "unknown")
+    assert result.jobs[0].missing_job_ranks == [other for other in range(16) if other != rank]
+    assert re.search(r"add ranks \d", warnings(result)["missing_ranks"])
+
+
+def test_sglang_with_custom_collectives(real):
+    result = real("sglang-tp4")
+    assert result.verdict.culprit_ranks == [1, 3]
+    assert {(gpu.collectives, gpu.matched_collectives) for gpu in result.gpus} == {(1176, 1176)}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "moved"), [("vllm-tp16/rank-1/*", "rank12."), ("sglang-tp4/*", "TP-2")]
+)
+def test_moving_one_real_clock_by_2_ms_changes_nothing(real_traces, tmp_path, pattern, moved):
+    paths = sorted((real_traces / "torch").glob(pattern))
+    (original,) = (path for path in paths if moved in path.name)
+    trace = json.loads(gzip.decompress(original.read_bytes()))
+    trace["baseTimeNanoseconds"] += 2_000_000
+    (copy := tmp_path / "moved.json").write_text(json.dumps(trace))
+    expected = tracelyzer.analyze(paths)
+    result = tracelyzer.analyze(copy if path == original else path for path in paths)
+    assert verdict(result) == verdict(expected)
+    assert result.totals_ns == pytest.approx(expected.totals_ns, abs=0.002 * expected.basis_ns)
+
+
+def test_a_partial_pipeline(real):
+    result = real("vllm-pp2-partial")
+    (job,) = result.jobs
+    assert (job.pipeline_stages, job.missing_job_ranks) == (2, [0, 2, 3, 4, 5, 6, 7])
+    with_rank_1 = [one for one in result.collectives if 1 in one.ranks and not one.on_host]
+    (broadcast,) = (one for one in with_rank_1 if one.operation == "broadcast")
+    (send,) = (one for one in with_rank_1 if one.operation == "send")
+    assert broadcast.transfer_ns < broadcast.wait_ns / 100
+    assert send.complete_instances == 10
+
+
+def test_a_host_waiting_in_gloo_for_absent_ranks(real):
+    result = real("vllm-dp2-rank0")
+    (gloo,) = (one for one in result.collectives if one.on_host)
+    idle = result.gpus[0].activity.span_ns - result.gpus[0].activity.busy_ns
+    assert gloo.unexplained_ns / idle == pytest.approx(0.75, abs=0.02)
+
+
+def test_communication_that_is_not_nccl(real):
+    assert real("tp8-eager-rank0").gpus[0].collectives == 74
+    moving = real("deepseek-overlap").gpus[0].figures.communication
+    assert moving.exposed_ns + moving.hidden_ns == pytest.approx(113e6, abs=1e6)
+    assert moving.exposed_ns == pytest.approx(4e6, abs=0.5e6)
+
+
+def test_incomplete_and_unusual_captures(real):
+    assert "missing_launches" in warnings(real("qwen-missing-launches"))
+    assert real("event-sync").gpus[0].figures.stream_waits.recorded == 1
+    assert real("no-gpu-gloo").host_processes[0].top_spans[0].name == "gloo:all_reduce"
+    with pytest.raises(tracelyzer.TraceError, match="execution trace"):
+        real("not-a-trace")

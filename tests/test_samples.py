@@ -1,0 +1,41 @@
+import gzip
+
+import pytest
+
+import tracelyzer
+from tests.conftest import ROOT
+from tests.reading import verdict
+from tests.simulator.__main__ import write_samples
+
+SAMPLES = ROOT / "sample_traces"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("simulated-healthy", ("none", [])),
+        ("simulated-starved-rank", ("cpu", [2])),
+        ("simulated-launch-bound", ("cpu", [])),
+        ("simulated-offloaded-weights", ("memory", [])),
+        ("simulated-slow-link", ("interconnect", [])),
+        ("real-gloo-straggler", ("unknown", [1])),
+    ],
+)
+def test_each_sample_shows_its_fault(name, expected):
+    assert verdict(tracelyzer.analyze(SAMPLES / name)) == expected
+
+
+def test_real_gloo_ranks_are_all_matched_and_the_cause_found():
+    result = tracelyzer.analyze(SAMPLES / "real-gloo-straggler")
+    matched = {one.name: one.complete_instances for one in result.collectives}
+    assert matched == {"gloo:all_reduce": 12, "gloo:broadcast": 2}
+    assert next(iter(result.stragglers[0].causes_ns)) == "cpu.data_loading"
+
+
+def test_the_simulated_samples_are_what_the_simulator_writes(tmp_path):
+    def contents(folder):
+        paths = folder.glob("simulated-*/*")
+        return {path.relative_to(folder): gzip.decompress(path.read_bytes()) for path in paths}
+
+    write_samples(tmp_path)
+    assert contents(tmp_path) == contents(SAMPLES)
