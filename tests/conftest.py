@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import tracelyzer
 from tests.builder import write_all
+from tracelyzer._importers.nsight.convert import find_programs
 
 ROOT = Path(__file__).parent.parent
 REAL_TRACES = ROOT.parent / "shared" / "traces"
@@ -37,3 +38,23 @@ def analyse(tmp_path_factory):
     """Write traces to a new folder, and analyse it."""
     top, numbers = tmp_path_factory.mktemp("runs"), count()
     return lambda *traces: tracelyzer.analyze(write_all(traces, top / str(next(numbers))), jobs=1)
+
+
+@pytest.fixture(scope="session")
+def analyse_exports(tmp_path_factory):
+    """Likewise for Nsight Systems exports."""
+
+    def analyse(*exports):
+        folder = tmp_path_factory.mktemp("exports")
+        for number, export in enumerate(exports):
+            export.write(folder / f"report{number}.sqlite")
+        return tracelyzer.analyze(folder, jobs=1)
+
+    return analyse
+
+
+@pytest.fixture(scope="session")
+def nsys():
+    if not (programs := find_programs(None)):
+        pytest.skip("needs NVIDIA's nsys, on PATH or in TRACELYZER_NSYS")
+    return programs[0]

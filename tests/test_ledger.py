@@ -1,5 +1,7 @@
 """One process, with ledgers worked out by hand. A launch call takes 4 µs."""
 
+from collections import Counter
+
 import pytest
 
 from tests.builder import Trace
@@ -56,12 +58,16 @@ def test_overlapping_kernels_count_once_and_hide_copies(analyse):
 def test_a_launch_gap_goes_to_what_the_thread_was_doing(analyse, name, category, cause):
     trace = with_gap()
     trace.span(name, 300, 600, category)
-    assert ledger_us(analyse(trace)) == {
-        "work.compute": 200,
-        cause: 300,
-        "cpu.untraced": 196,
-        "cpu.launch_call": 4,
-    }
+    expected = Counter({"work.compute": 200, "cpu.dispatch": 196, "cpu.launch_call": 4})
+    assert ledger_us(analyse(trace)) == expected + Counter({cause: 300})
+
+
+@pytest.mark.parametrize(("gap", "cause"), [(900, "cpu.dispatch"), (5000, "cpu.untraced")])
+def test_a_gap_without_spans_is_dispatch_only_if_it_is_short(analyse, gap, cause):
+    trace = Trace()
+    trace.kernel(100, 200)
+    trace.kernel(200 + gap, 300 + gap)
+    assert ledger_us(analyse(trace))[cause] == gap - 4
 
 
 def test_the_innermost_span_that_a_rule_knows_decides(analyse):

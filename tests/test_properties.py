@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import tracelyzer
 from tests.builder import ALL_REDUCE, SEND_RECEIVE, Trace
+from tests.nsight_writer import COMMUNICATOR, Export
 from tests.reading import verdict
 from tests.simulator import Scenario, simulate
 from tracelyzer._render import html
@@ -24,6 +25,16 @@ SPANS = [
     ("cudaDeviceSynchronize", "cuda_runtime"),
     ("cudaLaunchKernel", "cuda_runtime"),
     ("Buffer Flush", "overhead"),
+]
+STATES = [("poll", "os_call"), ("", "off_core"), ("Waiting for GIL", "user_annotation")]
+NCCL_RANGES = ["ncclAllReduce", "ncclAllGather", "ncclSend", "ncclRecv", "ncclCommInitRank"]
+PAYLOAD_KEYS = [
+    COMMUNICATOR,
+    "Message size [bytes]",
+    "Peer rank",
+    "Rank",
+    "No. of ranks",
+    "CUDA device",
 ]
 
 
@@ -63,6 +74,30 @@ def senseless_traces(seed):
     return traces
 
 
+def senseless_exports(seed):
+    """Likewise, with whole graphs, thread states and NCCL payloads."""
+    chance, traces = random.Random(seed), senseless_traces(seed)
+    for trace in traces:
+        for event in list(trace.events):
+            start, end = event["ts"], event["ts"] + event["dur"]
+            if event["name"] == "gemm" and chance.random() < 0.5:
+                event["cat"] = "graph"
+            if chance.random() < 0.2:
+                name, category = chance.choice(STATES)
+                trace.span(name, start, end + 50, category)
+    files = [traces] if chance.random() < 0.5 else [[trace] for trace in traces]
+    exports = [Export(*some) for some in files]
+    for export, some in zip(exports, files, strict=True):
+        export.environment(RANK=chance.randint(0, 3), WORLD_SIZE=chance.choice(["", 4]))
+        for trace in some:
+            for event in (one for one in trace.events if one["name"] == "cudaLaunchKernel"):
+                keys = chance.sample(PAYLOAD_KEYS, chance.randint(0, len(PAYLOAD_KEYS)))
+                payload = {key: chance.randint(0, 3) for key in keys}
+                name, start = chance.choice(NCCL_RANGES), event["ts"] - 1
+                export.nccl(trace, name, start, start + chance.choice([0.5, 9]), payload)
+    return exports
+
+
 def assert_balanced(result):
     for gpu in result.gpus:
         assert sum(gpu.ledger_ns.values()) == gpu.window_ns
@@ -75,6 +110,14 @@ def assert_balanced(result):
 @given(seed=st.integers(0, 2**32))
 def test_each_ledger_sums_to_its_window_whatever_the_events(analyse, seed):
     result = analyse(*senseless_traces(seed))
+    assert_balanced(result)
+    assert "Bottleneck" in html.render(result)
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 2**32))
+def test_each_ledger_of_an_export_sums_to_its_window(analyse_exports, seed):
+    result = analyse_exports(*senseless_exports(seed))
     assert_balanced(result)
     assert "Bottleneck" in html.render(result)
 

@@ -33,6 +33,13 @@ EXPECTED = {
     "event-sync": ("cpu", {}),
     "no-gpu-gloo": ("unknown", {}),
     "no-gpu-legacy": ("unknown", {}),
+    "vllm-2rank": ("cpu", {}),
+    "ddp-2rank": ("cpu", {"cpu": 90}),
+    "offload-2gpu": ("memory", {"memory": 97}),
+    "all-to-all-2gpu": ("cpu", {"work": 86}),
+    "dataloader": ("cpu", {"cpu": 96}),
+    "graph-level": ("overhead", {}),
+    "gpu-metrics": ("memory", {"memory": 26}),
 }
 
 
@@ -40,7 +47,8 @@ EXPECTED = {
 def real(real_traces):
     @cache
     def result(name):
-        (path,) = (p for p in (real_traces / "torch").iterdir() if p.name.split(".")[0] == name)
+        paths = (path for path in real_traces.glob("*/*") if path.suffix != ".nsys-rep")
+        (path,) = (path for path in paths if path.name.split(".")[0] == name)
         return tracelyzer.analyze(path)
 
     return result
@@ -48,13 +56,13 @@ def real(real_traces):
 
 def test_every_file_matches_the_independent_reading(real_traces, real):
     activity = json.loads((real_traces / "activity.json").read_text())
-    files = {
-        name[len("torch/") :]: gpus for name, gpus in activity.items() if name.startswith("torch/")
-    }
-    assert len(files) > 40
+    files = {name.partition("/")[2]: gpus for name, gpus in activity.items()}
+    assert len(files) > 60
     for name, expected in files.items():
         result = real(re.split(r"[./]", name)[0])
         found = [msgspec.structs.asdict(gpu.activity) for gpu in result.gpus if gpu.file == name]
+        for gpus in (found, expected):
+            gpus.sort(key=lambda gpu: (gpu["ops"], gpu["busy_ns"]))
         assert [gpu["ops"] for gpu in found] == [gpu["ops"] for gpu in expected], name
         assert found == [pytest.approx(gpu, rel=0.001) for gpu in expected], name
         assert all(sum(gpu.ledger_ns.values()) == gpu.window_ns for gpu in result.gpus), name
@@ -154,3 +162,66 @@ def test_incomplete_and_unusual_captures(real):
     assert real("no-gpu-gloo").host_processes[0].top_spans[0].name == "gloo:all_reduce"
     with pytest.raises(tracelyzer.TraceError, match="execution trace"):
         real("not-a-trace")
+
+
+def test_two_vllm_workers_in_one_export(real):
+    result = real("vllm-2rank")
+    (gather,) = result.collectives
+    assert result.verdict.culprit_ranks == [0]
+    assert (gather.complete_instances, gather.wait_ns) == (4, pytest.approx(2.6e6, abs=0.1e6))
+    assert [process.role for process in result.host_processes] == ["api_server", "host"]
+
+
+def test_ddp_with_colliding_ids_reversed_gpus_and_a_root_that_runs_ahead(real):
+    result = real("ddp-2rank")
+    assert [(gpu.job_rank, gpu.pci_address) for gpu in result.gpus] == [
+        (0, "0000:81:00.0"),
+        (1, "0000:c1:00.0"),
+    ]
+    assert {(gpu.collectives, gpu.matched_collectives) for gpu in result.gpus} == {(230, 230)}
+    assert all(one.bus_gb_per_s for one in result.collectives)
+    assert all(gpu.figures.stream_waits.recorded > 200 for gpu in result.gpus)
+    assert result.gpus[0].waited_ns["cpu"] > 150e6
+    assert warnings(result) == {}
+
+
+def test_a_starved_data_loader_is_blocked_and_not_short_of_cores(real):
+    (gpu,) = real("dataloader").gpus
+    idle, thread = gpu.activity.span_ns - gpu.activity.busy_ns, gpu.figures.launch_thread
+    assert gpu.ledger_ns["cpu.data_loading"] / idle == pytest.approx(0.70, abs=0.02)
+    assert gpu.ledger_ns["cpu.blocked"] / idle == pytest.approx(0.29, abs=0.02)
+    assert thread.blocking_calls[0].name == "poll"
+    assert thread.off_core_ns < 0.01 * idle
+
+
+def test_nine_reports_from_three_hosts_are_one_job(real):
+    result = real("nccl-9rank")
+    assert [(job.world_size, job.ranks) for job in result.jobs] == [(9, list(range(9)))]
+    assert result.gpus[2].file.endswith("host0_proc0.sqlite.gz")
+    offsets = [gpu.clock.offset_ns / 1e6 for gpu in result.gpus]
+    assert offsets == pytest.approx([0] * 3 + [-1.1] * 3 + [-0.65] * 3, abs=0.1)
+    assert {gpu.matched_collectives for gpu in result.gpus} == {2}
+    assert (
+        "cpu.descheduled" not in result.causes_ns
+    )  # the program sleeps, and OS calls are not traced
+
+
+def test_graphs_count_as_work_whole_or_by_node(real):
+    whole, nodes = real("graph-level"), real("graph-nodes")
+    assert whole.causes_ns["work.opaque_graph"] == pytest.approx(1000 * 3020, rel=0.01)
+    assert next(iter(whole.causes_ns)) == "overhead.kernel_gaps"
+    assert nodes.gpus[0].figures.graph_share == pytest.approx(0.5, abs=0.05)
+    assert warnings(whole) == warnings(nodes) == {}
+
+
+def test_sampled_metrics_give_the_limit(real):
+    result = real("gpu-metrics")
+    in_kernels = {one.name: one.compute_percent for one in result.gpus[0].figures.metrics}
+    assert result.verdict.limit == "memory_bandwidth"
+    assert in_kernels["dram_read"] + in_kernels["dram_write"] == pytest.approx(81, abs=1.5)
+
+
+def test_trimmed_exports(real):
+    assert "missing_tail" in warnings(real("offload-2gpu"))
+    assert real("all-to-all-2gpu").collectives[0].operation == "all_to_all"
+    assert "--include-json=true" in warnings(real("all-to-all-2gpu"))["no_collective_sizes"]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tracelyzer._errors import TraceError
+from tracelyzer._options import Options
 from tracelyzer._result import Result
 from tracelyzer._version import __version__
 
@@ -15,11 +16,15 @@ __all__ = ["Result", "TraceError", "__version__", "analyze"]
 
 
 def analyze(
-    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], *, jobs: int | None = None
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    *,
+    jobs: int | None = None,
+    nsys: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Analyse trace files, or folders of them, as one run. Nothing is printed or kept on disk.
 
     `jobs` is the number of files read at once; by default it suits the input and the cores.
+    `nsys` is the program that exports Nsight Systems reports; by default it is searched for.
     Raises `TraceError` if the input cannot be analysed.
     """
     from tracelyzer._pipeline import run_analysis  # polars is slow to import
@@ -27,4 +32,5 @@ def analyze(
     if jobs is not None and jobs < 1:
         raise ValueError(f"jobs must be at least 1, not {jobs}")
     inputs = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return run_analysis([Path(path) for path in inputs], jobs, lambda done, total: None)
+    options = Options(jobs, Path(nsys) if nsys else None)
+    return run_analysis([Path(path) for path in inputs], options, lambda done, total: None)

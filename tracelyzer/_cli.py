@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from tracelyzer._errors import TraceError
+from tracelyzer._options import Options
 from tracelyzer._text import printable
 from tracelyzer._version import __version__
 
@@ -47,17 +48,29 @@ def main() -> None:
     type=click.IntRange(min=1),
     help="Files to read at once. [default: to suit the input and the cores]",
 )
+@click.option(
+    "--nsys",
+    metavar="PROGRAM",
+    type=click.Path(readable=False, path_type=Path),
+    help="The nsys that exports reports. [default: $TRACELYZER_NSYS, PATH or a usual folder]",
+)
 def analyze(
-    inputs: tuple[Path, ...], output: Path | None, json_output: Path | None, jobs: int | None
+    inputs: tuple[Path, ...],
+    output: Path | None,
+    json_output: Path | None,
+    jobs: int | None,
+    nsys: Path | None,
 ) -> None:
-    """Analyse PyTorch profiler traces and write an HTML report.
+    """Analyse profiler traces and write an HTML report.
 
-    An INPUT is a trace, plain or gzipped, or a folder, which is searched at any depth. Give all
-    the ranks of a run together: only then can a wait be told from a slow link.
+    An INPUT is a PyTorch profiler trace, an Nsight Systems report or its SQLite export, plain or
+    compressed, or a folder, which is searched at any depth. Give all the ranks of a run together:
+    only then can a wait be told from a slow link.
 
     \b
     Examples:
       tracelyzer analyze traces/
+      tracelyzer analyze run.nsys-rep
       tracelyzer analyze rank*.json.gz -o report.html --json result.json
     """
     from tracelyzer._pipeline import input_name, run_analysis
@@ -72,7 +85,7 @@ def analyze(
             if path and path != _STDOUT:
                 check_output(path, inputs)
         with terminal.reading_progress() as progress:
-            result = run_analysis(inputs, jobs, progress)
+            result = run_analysis(inputs, Options(jobs, nsys), progress)
         documents = {report: html.render(result)}
         if json_output:
             documents[json_output] = result.to_json()

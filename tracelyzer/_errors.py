@@ -7,3 +7,7 @@ class TraceError(Exception):
 
 class NotATraceError(TraceError):
     """The file is something else, as opposed to a damaged trace."""
+
+
+class NeedsConverterError(TraceError):
+    """The file may be sound, but no program here can convert it."""

@@ -1,13 +1,13 @@
 """files -> tables -> per-process analysis -> cross-rank analysis -> result."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tracelyzer._conclusions import Run, conclude, rank_jobs
-from tracelyzer._errors import NotATraceError, TraceError
-from tracelyzer._importers import InputFile, find_files, shown
+from tracelyzer._errors import NeedsConverterError, NotATraceError, TraceError
+from tracelyzer._importers import InputFile, find_files, shown, without_extensions
+from tracelyzer._options import Options
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks import analyse_job, find_runs
 from tracelyzer._reading import Outcome, read_all
@@ -17,14 +17,16 @@ Progress = Callable[[int, int], None]
 """Told how many files have been read, and of how many."""
 
 
-def run_analysis(inputs: Sequence[Path], jobs: int | None, progress: Progress) -> Result:
+def run_analysis(inputs: Sequence[Path], options: Options, progress: Progress) -> Result:
     if not inputs:
         raise TraceError("no input was given")
     files = find_files(inputs)
     progress(0, len(files))
     try:
         with TemporaryDirectory(prefix="tracelyzer-") as folder:
-            outcomes = read_all(files, Path(folder), jobs, lambda done: progress(done, len(files)))
+            outcomes = read_all(
+                files, Path(folder), options, lambda done: progress(done, len(files))
+            )
             processes, skipped = _usable(inputs, files, outcomes)
             return conclude(input_name(inputs), _analyse(processes, skipped))
     except OSError as error:
@@ -38,30 +40,37 @@ def input_name(inputs: Sequence[Path]) -> str:
     paths = [path.absolute() if path.is_file() else path.resolve() for path in inputs]
     one_folder = len({path.parent for path in paths}) == 1
     path = paths[0].parent.resolve() if len(paths) > 1 and one_folder else paths[0]
-    return re.sub(r"(\.(pt|trace|json|gz))+$", "", shown(path.name)) or "trace"
+    return without_extensions(shown(path.name)) or "trace"
 
 
 def _usable(
     inputs: Sequence[Path], files: Sequence[InputFile], outcomes: Sequence[Outcome]
 ) -> tuple[list[ProcessSummary], list[str]]:
-    """A file that the user named must be a trace. Others in a folder are skipped and listed."""
-    unique: dict[object, ProcessSummary] = {}
-    errors: list[TraceError] = []
-    copies = []
+    """A file that the user named must be a trace. Others in a folder are skipped and listed.
+
+    One capture is often kept in two forms under one name. Either serves, without a warning.
+    """
+    read = [(file, one) for file, one in zip(files, outcomes, strict=True) if isinstance(one, list)]
+    captures = {file.capture for file, _ in read}
+    errors = []
     for file, outcome in zip(files, outcomes, strict=True):
         if isinstance(outcome, TraceError):
             if file.named:
                 raise outcome
-            errors.append(outcome)
-            continue
-        for process in outcome:
-            first = unique.setdefault(_fingerprint(process), process)
-            if first is not process:
-                copies.append(f"{file.label}: is a copy of {first.origin.file}")
+            if not (isinstance(outcome, NeedsConverterError) and file.capture in captures):
+                errors.append(outcome)
     errors.sort(key=lambda error: isinstance(error, NotATraceError))  # damaged traces matter more
-    if not unique:
+    if not read:
         raise TraceError(f"{shown(inputs[0])}: holds no usable trace; {errors[0]}")
-    return list(unique.values()), [*map(str, errors), *copies]
+
+    unique: dict[object, tuple[InputFile, ProcessSummary]] = {}
+    copies = {}
+    for file, processes in sorted(read, key=lambda one: sum(len(p.remarks) for p in one[1])):
+        for process in processes:
+            first, _ = unique.setdefault(_fingerprint(process), (file, process))
+            if first.capture != file.capture:
+                copies[file] = f"{file.label}: is a copy of {first.label}"
+    return [process for _, process in unique.values()], [*map(str, errors), *copies.values()]
 
 
 def _fingerprint(process: ProcessSummary) -> object:
@@ -69,7 +78,7 @@ def _fingerprint(process: ProcessSummary) -> object:
     lanes = tuple(
         (lane.active, lane.gpu and (lane.gpu.device, lane.gpu.activity)) for lane in process.lanes
     )
-    return origin.host, origin.pid, origin.rank, process.recorded, lanes
+    return origin.host, origin.pid, origin.session or origin.rank, process.recorded, lanes
 
 
 def _analyse(processes: list[ProcessSummary], skipped: list[str]) -> Run:

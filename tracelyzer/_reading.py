@@ -2,10 +2,12 @@
 
 import signal
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from tracelyzer._errors import TraceError
 from tracelyzer._importers import InputFile, read_processes
+from tracelyzer._options import Options
 from tracelyzer._process import summarise
 from tracelyzer._process.summary import ProcessSummary
 
@@ -19,16 +21,17 @@ _MOST_WORKERS = 16
 
 
 def read_all(
-    files: Sequence[InputFile], folder: Path, jobs: int | None, on_file: Callable[[int], None]
+    files: Sequence[InputFile], folder: Path, options: Options, on_file: Callable[[int], None]
 ) -> list[Outcome]:
     """Each file's summaries, or why it has none. `on_file` is told how many are done."""
+    read = partial(_read, folder=folder, nsys=options.nsys)
     sizes = [file.unpacked_size() + _BYTES_A_FILE for file in files]
     largest_first = sorted(range(len(files)), key=lambda index: -sizes[index])
-    worth_starting = min(jobs or sum(sizes) // _BYTES_A_WORKER, len(files))
+    worth_starting = min(options.jobs or sum(sizes) // _BYTES_A_WORKER, len(files))
     if worth_starting > 1:
-        finished = _in_parallel(files, largest_first, folder, worth_starting, capped=not jobs)
+        finished = _in_parallel(files, largest_first, read, worth_starting, not options.jobs)
     else:
-        finished = ((index, _read(files[index], folder)) for index in largest_first)
+        finished = ((index, read(files[index])) for index in largest_first)
     outcomes: dict[int, Outcome] = {}
     for index, outcome in finished:
         outcomes[index] = outcome
@@ -36,15 +39,19 @@ def read_all(
     return [outcomes[index] for index in range(len(files))]
 
 
-def _read(file: InputFile, folder: Path) -> Outcome:
+def _read(file: InputFile, folder: Path, nsys: Path | None) -> Outcome:
     try:
-        return [summarise(process, folder) for process in read_processes(file)]
+        return summarise(read_processes(file, folder, nsys), folder)
     except TraceError as error:
         return error
 
 
 def _in_parallel(
-    files: Sequence[InputFile], order: list[int], folder: Path, workers: int, capped: bool
+    files: Sequence[InputFile],
+    order: list[int],
+    read: Callable[[InputFile], Outcome],
+    workers: int,
+    capped: bool,
 ) -> Iterator[tuple[int, Outcome]]:
     # Unlike multiprocessing, loky neither forks polars' threads nor imports the caller's script.
     import loky
@@ -54,7 +61,7 @@ def _in_parallel(
     one_thread = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "1")
     pool = loky.ProcessPoolExecutor(workers, env=one_thread, initializer=_ignore_interrupts)
     try:
-        futures = {pool.submit(_read, files[index], folder): index for index in order}
+        futures = {pool.submit(read, files[index]): index for index in order}
         for future in loky.as_completed(futures):
             yield futures[future], future.result()
     except loky.BrokenProcessPool:

@@ -17,6 +17,7 @@ class Verdict(Struct, frozen=True):
     bottleneck: Bottleneck
     culprit_ranks: list[int]
     limit: Limit
+    limit_evidence: str | None
     summary: str
     next_steps: list[str]
 
@@ -81,6 +82,23 @@ class StreamWaits(Struct, frozen=True):
     inferred: int
 
 
+class LaunchThread(Struct, frozen=True):
+    running_ns: int
+    blocked_ns: int
+    gil_ns: int | None
+    off_core_ns: int | None
+    blocking_calls: list[NamedTime]
+
+
+class Metric(Struct, frozen=True):
+    name: str
+    mean_percent: float
+    max_percent: int
+    compute_percent: float | None
+    compute_coverage: float
+    samples: int
+
+
 class Figures(Struct, frozen=True):
     launch_gaps: Distribution
     longest_launch_gaps: list[LaunchGap]
@@ -93,6 +111,8 @@ class Figures(Struct, frozen=True):
     stream_waits: StreamWaits
     top_kernels: list[NamedTime]
     peak_reserved_bytes: int | None
+    launch_thread: LaunchThread | None
+    metrics: list[Metric]
 
 
 class Clock(Struct, frozen=True):
@@ -109,6 +129,7 @@ class Gpu(Struct, frozen=True):
     pid: int | None
     device: int
     model: str | None
+    pci_address: str | None
     file: str
     window_ns: int
     ledger_ns: dict[str, int]
@@ -207,6 +228,8 @@ class Result(Struct, frozen=True):
     name: str
     verdict: Verdict
     warnings: list[Notice]
+    profilers: list[str]
+    profiler_notes: list[str]
     basis_ns: int
     totals_ns: dict[str, int]
     causes_ns: dict[str, int]

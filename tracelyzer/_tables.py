@@ -8,9 +8,23 @@ import polars as pl
 
 from tracelyzer._intervals import NONE, Ints
 
-OP_KIND = pl.Enum(["kernel", "copy", "memset"])
-ROUTE = pl.Enum(["host_to_device", "device_to_host", "on_device", "peer"])
-LAYER = pl.Enum(["annotation", "operator", "python", "profiler"])
+OP_KIND = pl.Enum(["kernel", "copy", "memset", "graph"])  # a graph recorded whole, without nodes
+ROUTE = pl.Enum(["host_to_device", "device_to_host", "on_device", "peer", "page_migration"])
+THREAD_STATES = ["os_call", "gil", "off_core"]
+"""Layers that say how a thread fared, not what it was for. A `gil` span is a wait for the GIL."""
+LAYER = pl.Enum(["annotation", "operator", "python", "profiler", *THREAD_STATES])
+METRICS = {
+    "dram_read": "DRAM read",
+    "dram_write": "DRAM write",
+    "sm_active": "SMs active",
+    "sm_issue": "SM issue",
+    "tensor_active": "Tensor cores",
+    "pcie_in": "PCIe in",
+    "pcie_out": "PCIe out",
+    "nvlink_in": "NVLink in",
+    "nvlink_out": "NVLink out",
+}
+"""Counters in percent of a unit's peak, each sample covering the time since the one before."""
 
 GPU_OPS = pl.Schema(
     {
@@ -29,8 +43,9 @@ GPU_OPS = pl.Schema(
         "to_device": pl.Int64(),
         # Collectives only, and only where the trace states them.
         "collective": pl.Categorical(),
-        "group": pl.Categorical(),  # a key of Origin.groups
-        "peer": pl.Int64(),  # the job rank at the other end of a send or receive
+        "group": pl.Categorical(),  # a key of Origin.groups or of Origin.communicators
+        "peer": pl.Int64(),  # of a send or receive: a job rank, or a rank in the communicator
+        "bytes_per_rank": pl.Boolean(),  # `bytes` is one rank's part of the whole
     }
 )
 
@@ -45,7 +60,7 @@ CALLS = pl.Schema(
 )
 
 # Layers may overlap in part, so the spans of one thread are not one tree. Spans of the profiler
-# layer belong to no thread.
+# layer may lack a thread.
 SPANS = pl.Schema(
     {
         "start": pl.Int64(),
@@ -63,6 +78,7 @@ STREAM_WAITS = pl.Schema(
         "device": pl.Int64(),
         "stream": pl.Int64(),
         "correlation": pl.Int64(),
+        "on_device": pl.Int64(),
         "on_stream": pl.Int64(),
         "on_correlation": pl.Int64(),
     }
@@ -72,10 +88,35 @@ COUNTERS = pl.Schema(
     {
         "time": pl.Int64(),
         "device": pl.Int64(),
-        "name": pl.Enum(["allocated_bytes", "reserved_bytes"]),
+        "name": pl.Enum(["allocated_bytes", "reserved_bytes", *METRICS]),
         "value": pl.Int64(),
     }
 )
+
+
+@dataclass(frozen=True)
+class Profiler:
+    name: str
+    capture: dict[str, str]
+    """How to record `gpu` work, the `host`'s work, `stream_waits` and `graph_nodes` with it."""
+
+
+@dataclass(frozen=True)
+class Communicator:
+    """A group that is known by an id that all its members share, and not by a list of them."""
+
+    size: int | None
+    ranks: dict[int, int]
+    """For this process's devices, their ranks within it."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    """On the capture, in the importer's words."""
+
+    text: str
+    warning: str | None = None
+    """The code of the warning that it deserves, if any."""
 
 
 @dataclass(frozen=True)
@@ -83,12 +124,18 @@ class Origin:
     """Who a process was, as far as its trace says."""
 
     file: str
+    profiler: Profiler
     host: str | None = None
+    session: int | None = None
+    """Equal for processes that were recorded together, on one clock."""
     pid: int | None = None
     rank: int | None = None
     world_size: int | None = None
     groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    communicators: dict[str, Communicator] = field(default_factory=dict)
     gpu_models: dict[int, str] = field(default_factory=dict)
+    gpu_addresses: dict[int, str] = field(default_factory=dict)
+    """On the host's PCI bus. Unlike device numbers, they are the same in every process."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +150,13 @@ class Process:
     counters: pl.DataFrame
     dropped: Counter[str]
     """Events left out, by reason."""
+    states_traced: frozenset[str] = frozenset()
+    """Those of THREAD_STATES in which no span means that nothing happened."""
+    remarks: list[Remark] = field(default_factory=list)
+
+
+def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    return table.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
 
 
 def ints(table: pl.DataFrame, column: str) -> Ints:

@@ -14,3 +14,18 @@ def start_profiler_late(trace, after_us, *, says_so=True):
 
 def drop_collective(trace, number):
     trace.events.remove([event for event in trace.events if "nccl" in event["name"]][number])
+
+
+def record_graphs_whole(trace):
+    """Replace the operations of each graph launch by one row, as Nsight Systems does by default."""
+    launches = {e["args"]["correlation"] for e in trace.events if e["name"] == "cudaGraphLaunch"}
+    graphs, others = {}, []
+    for event in trace.events:
+        correlation = event["args"].get("correlation")
+        if event["cat"] == "kernel" and correlation in launches:
+            row = graphs.setdefault(correlation, event | {"cat": "graph"})
+            row["dur"] = round(event["ts"] + event["dur"] - row["ts"], 3)
+        else:
+            others.append(event)
+    trace.events = [*others, *graphs.values()]
+    return trace

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracelyzer import _result
 from tracelyzer._conclusions import traffic
-from tracelyzer._conclusions.notices import notices
+from tracelyzer._conclusions.notices import notices, remarks
 from tracelyzer._conclusions.run import RankedJob, Run, by_category, by_cause, rank_jobs
 from tracelyzer._conclusions.stall import worst_stall
 from tracelyzer._conclusions.stragglers import stragglers
@@ -31,6 +31,8 @@ def conclude(name: str, run: Run) -> _result.Result:
         name=name,
         verdict=verdict,
         warnings=notices(run, verdict),
+        profilers=[profiler.name for profiler in run.profilers],
+        profiler_notes=[one.text for one in remarks(run) if not one.warning],
         basis_ns=basis,
         totals_ns=by_category(causes),
         causes_ns=causes,
@@ -60,7 +62,7 @@ def _job(ranked: RankedJob) -> _result.Job:
 
 def _gpus(ranked: RankedJob) -> Iterator[_result.Gpu]:
     analysis, ledgers = ranked.analysis, ranked.analysis.ledgers
-    on_gpu = ~analysis.waits.table["on_host"].to_numpy()
+    on_gpu = ~(analysis.waits.table["on_host"] | analysis.waits.table["opaque"]).to_numpy()
     matched = on_gpu & (analysis.waits.attendance <= Attendance.PRESUMED)
     counts = [
         np.bincount(analysis.matches.worker[rows], minlength=len(ledgers)).tolist()
@@ -74,11 +76,12 @@ def _gpus(ranked: RankedJob) -> Iterator[_result.Gpu]:
         yield _result.Gpu(
             rank=ranked.ranks[index],
             job=ranked.number,
-            job_rank=origin.rank,
+            job_rank=worker.job_rank,
             host=origin.host,
             pid=origin.pid,
             device=gpu.device,
             model=origin.gpu_models.get(gpu.device),
+            pci_address=origin.gpu_addresses.get(gpu.device),
             file=origin.file,
             window_ns=end - start,
             ledger_ns=ledger,

@@ -1,6 +1,6 @@
 """Warnings: what the reader should know before trusting the figures."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
@@ -10,6 +10,7 @@ from tracelyzer._process.launches import LaunchCounts
 from tracelyzer._ranks import Job
 from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._result import Notice, Verdict
+from tracelyzer._tables import Remark
 
 _NOTABLE_SHARE = 0.02
 _NOTABLE_CORRECTION_NS = 10_000
@@ -23,7 +24,15 @@ def notices(run: Run, verdict: Verdict) -> list[Notice]:
         *_records(run),
         *_gpus(run),
         *_stack_tracing(run, verdict),
+        *_unseen(run, verdict),
+        *(Notice(one.warning, one.text) for one in remarks(run) if one.warning),
     ]
+
+
+def remarks(run: Run) -> list[Remark]:
+    return list(
+        dict.fromkeys(one for _, process in run.ranked_processes() for one in process.remarks)
+    )
 
 
 def _inputs(run: Run) -> Iterator[Notice]:
@@ -66,7 +75,7 @@ def _job(run: Run, ranked: RankedJob) -> Iterator[Notice]:
             f"The input lacks {len(missing):,} of the {job.world_size:,} ranks{of_job}: add "
             f"{_text.ranks(missing)}. Without them, a wait cannot be told from a transfer.",
         )
-    elif (analysis.waits.attendance == Attendance.RANK_ABSENT).any():
+    elif ranked.has_absent_ranks:
         yield Notice(
             "missing_ranks",
             f"The collectives{of_job} involve other ranks, which the input lacks. Add their "
@@ -74,10 +83,11 @@ def _job(run: Run, ranked: RankedJob) -> Iterator[Notice]:
         )
     unmatched = analysis.waits.attendance == Attendance.UNMATCHED
     in_window = analysis.tally.transfer + analysis.tally.unexplained > 0
-    if (lacking := int((unmatched & in_window).sum())) > _NOTABLE_SHARE * len(unmatched):
+    records = int((~analysis.waits.table["opaque"]).sum())
+    if (lacking := int((unmatched & in_window).sum())) > _NOTABLE_SHARE * records:
         yield Notice(
             "unmatched_collectives",
-            f"{lacking:,} of {len(unmatched):,} collective records{of_job} could not be matched on "
+            f"{lacking:,} of {records:,} collective records{of_job} could not be matched on "
             "every rank. Their transfer times are upper bounds.",
         )
     if run.has_gpus and job.world_size and len(ranked.ranks) > 1 and not len(unmatched):
@@ -153,7 +163,35 @@ def _gpus(run: Run) -> Iterator[Notice]:
         yield Notice(
             "unused_gpu",
             f"Idle time is not counted as lost on {_text.ranks(unused)}: the process barely "
-            "touched the GPU, and worked on another.",
+            "touched the GPU, and the work ran elsewhere.",
+        )
+    users = defaultdict(list)
+    for rank, worker in run.ranked_workers():
+        if (address := worker.origin.gpu_addresses.get(worker.device)) and not worker.unused:
+            users[worker.origin.host, address].append(rank)
+    if sharing := [rank for ranks in users.values() if len(ranks) > 1 for rank in ranks]:
+        yield Notice(
+            "shared_gpu",
+            f"Processes share a GPU ({_text.ranks(sharing)}). Each is accounted for as if alone, "
+            "so one's idle time may be another's work.",
+        )
+
+
+def _unseen(run: Run, verdict: Verdict) -> Iterator[Notice]:
+    if hidden := sum(job.hidden_ns for job in run.jobs):
+        yield Notice(
+            "opaque_graphs",
+            f"Graphs were recorded whole. Their {_text.duration(hidden)} counts as work, but may "
+            f"hide collectives and slow GPUs. {run.how_to_capture('graph_nodes')}",
+        )
+    unsized = [j for j in run.jobs if not j.analysis.job.world_size and not j.has_absent_ranks]
+    if verdict.bottleneck == "interconnect" and any(
+        j.analysis.tally.transfer.any() for j in unsized
+    ):
+        yield Notice(
+            "unknown_world_size",
+            "The traces do not say how many ranks the job has. If it had more, add their traces: "
+            "waiting for an absent rank looks like a slow link.",
         )
 
 

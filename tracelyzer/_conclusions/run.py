@@ -7,10 +7,12 @@ from itertools import count
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tracelyzer._knowledge import CATEGORIES, CAUSE_NAMES, category_of
+from tracelyzer._knowledge import CATEGORIES, CAUSE_NAMES, CODE, category_of
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks import Job, JobAnalysis
+from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._ranks.workers import Worker
+from tracelyzer._tables import Profiler
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,19 @@ class RankedJob:
     @property
     def workers(self) -> list[Worker]:
         return self.analysis.job.workers
+
+    @property
+    def has_absent_ranks(self) -> bool:
+        absent = self.analysis.waits.attendance == Attendance.RANK_ABSENT
+        return bool(self.analysis.job.missing_ranks or absent.any())
+
+    @property
+    def hidden_ns(self) -> int:
+        """Time in whole graphs, where other GPUs take part and so they may hold collectives."""
+        used = sum(not worker.unused for worker in self.workers)
+        if used == 1 and not self.has_absent_ranks:
+            return 0
+        return int(self.analysis.ledgers[:, CODE["work.opaque_graph"]].sum())
 
 
 @dataclass(frozen=True)
@@ -44,19 +59,27 @@ class Run:
 
     def ranked_processes(self) -> list[tuple[int, ProcessSummary]]:
         """Each process once, under the rank of its first GPU."""
-        return [
-            (rank, worker.process)
-            for rank, worker in self.ranked_workers()
-            if worker.lane is worker.process.lanes[0]
-        ]
+        first: dict[int, tuple[int, ProcessSummary]] = {}
+        for rank, worker in self.ranked_workers():
+            first.setdefault(id(worker.process), (rank, worker.process))
+        return list(first.values())
+
+    @property
+    def profilers(self) -> list[Profiler]:
+        found = {one.origin.profiler.name: one.origin.profiler for _, one in self.ranked_workers()}
+        return list(found.values())
+
+    def how_to_capture(self, what: str) -> str:
+        return " ".join(one.capture[what] for one in self.profilers if what in one.capture)
 
 
 def rank_jobs(analyses: Sequence[JobAnalysis]) -> list[RankedJob]:
-    """A process's first GPU keeps its job rank. Other GPUs, and then later jobs, count on."""
+    """The first GPU with a job rank keeps it. Other GPUs, and then later jobs, count on."""
     jobs, base = [], 0
     for number, analysis in enumerate(analyses):
         workers = analysis.job.workers
-        own = [w.origin.rank if w.lane is w.process.lanes[0] else None for w in workers]
+        holders = {worker.job_rank: worker for worker in reversed(workers)}
+        own = [one.job_rank if holders[one.job_rank] is one else None for one in workers]
         taken = max(
             analysis.job.world_size or 0, *(rank + 1 for rank in own if rank is not None), 0
         )

@@ -24,6 +24,7 @@ def _job_collectives(job: RankedJob) -> list[_result.Collective]:
     kind = ["worker", "family", "operation"]
     totals = (
         _rows(job)
+        .filter(~pl.col("opaque") | (pl.col("size") > 1))
         .with_columns(circle=pl.col("worker").min().over("instance"))
         .with_columns(
             pl.when(pl.col("size").max().over(kind) > 1).then(pl.col("circle").min().over(kind))
@@ -89,7 +90,7 @@ def _rows(job: RankedJob) -> pl.DataFrame:
         transfer=pl.Series(tally.transfer),
         unexplained=pl.Series(tally.unexplained),
         transfer_length=pl.col("end") - pl.Series(waits.transfer_start),
-        bus_bytes=pl.col("bytes") * factor,
+        bus_bytes=pl.col("bytes") * factor * pl.when("bytes_per_rank").then(ranks).otherwise(1),
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from tracelyzer import _result, _text
+from tracelyzer._conclusions.limit import measured_limit
 from tracelyzer._conclusions.run import Run, by_category, by_cause
 from tracelyzer._conclusions.traffic import unproven_transfer
 from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
@@ -23,10 +24,6 @@ _LOST_TO = {
     "overhead": "overhead",
     "unknown": "causes that the trace cannot show",
 }
-_CAPTURE_GPU = (
-    "Capture with torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) "
-    "in each worker process, and give all their traces together."
-)
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,14 @@ class Evidence:
     def culprits(self) -> list[_result.Straggler]:
         return [one for one in self.stragglers if one.share >= _CULPRIT_SHARE]
 
+    @property
+    def idle_ns(self) -> int:
+        return self.causes.get("no_demand.waiting_for_requests", 0)
+
+    @property
+    def hidden_ns(self) -> int:
+        return sum(job.hidden_ns for job in self.run.jobs)
+
     def percent(self, ns: int) -> str:
         return _text.percent(ns, self.basis_ns)
 
@@ -55,32 +60,36 @@ class Evidence:
 
 
 def decide(evidence: Evidence) -> _result.Verdict:
-    culprits = [one.rank for one in evidence.culprits]
-    if not evidence.run.has_gpus or not evidence.causes:
-        return _result.Verdict("unknown", culprits, "unknown", _no_gpu(evidence), [_CAPTURE_GPU])
-    if incomplete := _incomplete(evidence.run):
-        return _result.Verdict(
-            "unknown", [], "unknown", incomplete, _advice(evidence, ["unknown.missing_work"])
-        )
+    run, culprits = evidence.run, [one.rank for one in evidence.culprits]
+    if not run.has_gpus or not evidence.causes:
+        steps = [run.how_to_capture("gpu")]
+        return _result.Verdict("unknown", culprits, "unknown", None, _no_gpu(evidence), steps)
+    if incomplete := _incomplete(run):
+        steps = _advice(evidence, ["unknown.missing_work"])
+        return _result.Verdict("unknown", [], "unknown", None, incomplete, steps)
+    limit, measured = measured_limit(run)
+    if evidence.idle_ns > evidence.basis_ns:
+        limit, measured = "demand", None
+    bottleneck, summary, steps = _judge(evidence)
+    return _result.Verdict(bottleneck, culprits, limit, measured, summary, steps)
 
-    lost = evidence.lost
-    idle = evidence.causes.get("no_demand.waiting_for_requests", 0)
-    limit: _result.Limit = "demand" if idle > evidence.basis_ns else "unknown"
-    if sum(lost.values()) < HEALTHY_BELOW * max(evidence.basis_ns, 1):
-        return _result.Verdict("none", culprits, limit, _healthy(evidence, idle), [])
+
+def _judge(evidence: Evidence) -> tuple[_result.Bottleneck, str, list[str]]:
+    lost, healthy_below = evidence.lost, HEALTHY_BELOW * max(evidence.basis_ns, 1)
+    if sum(lost.values()) + evidence.hidden_ns < healthy_below:
+        return "none", _healthy(evidence), []
+    if sum(lost.values()) < healthy_below:
+        return "unknown", _hidden(evidence), _advice(evidence, ["work.opaque_graph"])
 
     largest = max(lost, key=lost.__getitem__)
     if largest == "interconnect":
         doubt = unproven_transfer(evidence.run)
         sure = lost | {"interconnect": lost[largest] - doubt, "unknown": lost["unknown"] + doubt}
         if max(sure, key=sure.__getitem__) != largest:
-            summary = _link_or_rank(evidence)
             cause = "missing_rank" if _absent(evidence.run) else "unmatched_collective"
-            steps = _advice(evidence, [f"unknown.{cause}"])
-            return _result.Verdict("unknown", culprits, limit, summary, steps)
+            return "unknown", _link_or_rank(evidence), _advice(evidence, [f"unknown.{cause}"])
     summary = f"{_headline(evidence, largest)} {_second_sentence(evidence, largest)}".strip()
-    steps = _next_steps(evidence, largest)
-    return _result.Verdict(cast(_result.Bottleneck, largest), culprits, limit, summary, steps)
+    return cast(_result.Bottleneck, largest), summary, _next_steps(evidence, largest)
 
 
 def _no_gpu(evidence: Evidence) -> str:
@@ -111,14 +120,23 @@ def _incomplete(run: Run) -> str | None:
     return None
 
 
-def _healthy(evidence: Evidence, idle: int) -> str:
+def _healthy(evidence: Evidence) -> str:
     work = evidence.percent(evidence.basis_ns - sum(evidence.lost.values()))
     summary = f"No bottleneck found: compute kernels ran for {work} of GPU time"
-    if idle:
+    if idle := evidence.idle_ns:
         idle_share = _text.percent(idle, idle + evidence.basis_ns)
         summary += f", apart from the {idle_share} spent waiting for requests"
     return f"{summary}. {_text.capitalised(_culprit_clause(evidence))}".strip() + (
         "." if evidence.culprits else ""
+    )
+
+
+def _hidden(evidence: Evidence) -> str:
+    return (
+        "The trace cannot tell whether this run is healthy: "
+        f"{evidence.percent(evidence.hidden_ns)} of GPU time is in graphs that were recorded "
+        "whole, which may hide collectives. Outside "
+        f"them, {evidence.percent(sum(evidence.lost.values()))} was lost."
     )
 
 
@@ -152,6 +170,10 @@ def _second_sentence(evidence: Evidence, category: str) -> str:
     if others[runner_up] >= _WORTH_A_STEP * evidence.basis_ns:
         bound = "at most " if runner_up == "interconnect" and _absent(evidence.run) else ""
         clauses.append(f"{_LOST_TO[runner_up]} cost {bound}{evidence.percent(others[runner_up])}")
+    if evidence.hidden_ns > evidence.lost[category]:
+        clauses.append(
+            f"whole graphs ({evidence.percent(evidence.hidden_ns)}) may hide a larger loss"
+        )
     sentence = "; ".join(filter(None, clauses))
     return _text.capitalised(sentence) + "." if sentence else ""
 
@@ -191,7 +213,7 @@ def _main_category(straggler: _result.Straggler) -> str:
 
 
 def _absent(run: Run) -> bool:
-    return any(job.analysis.job.missing_ranks or len(job.ranks) == 1 for job in run.jobs)
+    return any(job.has_absent_ranks or len(job.ranks) == 1 for job in run.jobs)
 
 
 def _ranks_to_add(run: Run) -> str:
@@ -241,5 +263,6 @@ def _advice(evidence: Evidence, causes: list[str]) -> list[str]:
     for name in causes:
         cause = CAUSES[name]
         advice = cause.graphed_advice if graphed and cause.graphed_advice else cause.advice
-        steps.append(advice or "")
+        capture = cause.capture and evidence.run.how_to_capture(cause.capture)
+        steps.append(" ".join(filter(None, [advice, capture])))
     return list(dict.fromkeys(filter(None, steps)))

@@ -1,38 +1,19 @@
-"""Finding input files, and opening them by their content."""
+"""Finds the input files, and names them."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
-from isal import igzip, isal_zlib
+from tracelyzer._errors import TraceError
+from tracelyzer._importers.formats import is_compressed, reason
 
-from tracelyzer._errors import NotATraceError, TraceError
-
-_GZIP = b"\x1f\x8b"
-_GZIP_RATIO = 20  # typical of traces; only used to plan the work
-_SNIFF_BYTES = 4096
+_COMPRESSION_RATIO = 20  # typical of traces; only used to plan the work
+_EXTENSIONS = re.compile(r"(\.(pt|trace|json|sqlite|nsys-rep|qdrep|gz|zst|xz|bz2))+$")
 _OWN_OUTPUT = re.compile(
     rb'(?s)\s*(<!doctype html>.*content="tracelyzer"|\{\s*"schema_version".*"tracelyzer_version")'
 )
-_NSIGHT = "and this version reads only PyTorch profiler traces"
-_FOREIGN = {
-    rb"SQLite format 3": f"is an SQLite database, such as an Nsight Systems export, {_NSIGHT}",
-    rb"NVIDIA Tegra Profiler Report": f"is an Nsight Systems report, {_NSIGHT}",
-    rb"PK\x03\x04": "is a zip archive; unpack it and give the folder",
-    rb"(?s).{257}ustar": "is a tar archive; unpack it and give the folder",
-    rb"\x28\xb5\x2f\xfd": "is compressed with zstd; unpack it first",
-    rb"\xff\xfe|\xfe\xff": "is UTF-16 text; save it as UTF-8",
-    rb"(?i)\s*<(!doctype html|html)": "is an HTML page, not a trace",
-    rb'(?s)\s*\{\s*"schema"\s*:.*"nodes"\s*:': (
-        "is a PyTorch execution trace (the operator graph, without GPU timing); "
-        "give the file that export_chrome_trace() writes"
-    ),
-    rb"(?!(\xef\xbb\xbf)?\s*([\[{]|\Z))": "is not JSON, so it is not a PyTorch profiler trace",
-}
 
 
 @dataclass(frozen=True)
@@ -43,11 +24,16 @@ class InputFile:
     named: bool
     """The user named this file, as opposed to a folder that holds it."""
 
+    @property
+    def capture(self) -> Path:
+        """The same for a trace and its compressed or exported forms."""
+        return self.path.resolve().parent / without_extensions(self.path.name)
+
     def unpacked_size(self) -> int:
         """A rough figure, for sharing out work."""
         try:
-            with self.path.open("rb") as file:
-                return self.path.stat().st_size * (_GZIP_RATIO if file.read(2) == _GZIP else 1)
+            ratio = _COMPRESSION_RATIO if is_compressed(self.path) else 1
+            return self.path.stat().st_size * ratio
         except OSError:
             return 0  # reported when the file is read
 
@@ -55,6 +41,10 @@ class InputFile:
 def shown(path: Path | str) -> str:
     """A path as text that can be encoded, whatever bytes it holds."""
     return os.fsencode(path).decode(errors="replace")
+
+
+def without_extensions(name: str) -> str:
+    return _EXTENSIONS.sub("", name)
 
 
 def find_files(inputs: Sequence[Path]) -> list[InputFile]:
@@ -65,7 +55,7 @@ def find_files(inputs: Sequence[Path]) -> list[InputFile]:
             for file in _files_in(given):
                 found.setdefault(file.path.resolve(), file)
         except OSError as error:
-            raise TraceError(f"{shown(error.filename or given)}: {_reason(error)}") from None
+            raise TraceError(f"{shown(error.filename or given)}: {reason(error)}") from None
     return list(found.values())
 
 
@@ -103,34 +93,3 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield path
         elif path.is_dir() and path.resolve() not in visited:
             yield from _walk(path, visited)
-
-
-@contextmanager
-def open_json(path: Path) -> Iterator[BinaryIO]:
-    """Open a plain or gzipped JSON file. Whatever fails while it is read becomes a TraceError."""
-    try:
-        with path.open("rb") as file:
-            stream: BinaryIO = file
-            if file.peek(2).startswith(_GZIP):
-                stream = igzip.open(file)  # type: ignore[no-untyped-call]
-            _refuse_foreign(stream.read(_SNIFF_BYTES))
-            stream.seek(0)
-            yield stream
-    except EOFError:
-        raise TraceError("the gzip data is cut short; copy the file again") from None
-    except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
-        raise TraceError(f"the gzip data is damaged ({error})") from None
-    except OSError as error:
-        raise TraceError(_reason(error)) from None
-
-
-def _refuse_foreign(head: bytes) -> None:
-    if len(head) < _SNIFF_BYTES and not head.strip():
-        raise TraceError("the file is empty")
-    for signature, what in _FOREIGN.items():
-        if re.match(signature, head):
-            raise NotATraceError(what)
-
-
-def _reason(error: OSError) -> str:
-    return (error.strerror or str(error)).lower()

@@ -13,11 +13,11 @@ from tracelyzer._importers.kineto_header import (
     base_time,
     decode_header,
     group_ranks,
-    integer,
     read_origin,
 )
+from tracelyzer._importers.numbers import integer
 from tracelyzer._intervals import NONE
-from tracelyzer._tables import Process, ints
+from tracelyzer._tables import Process, conform, ints
 
 _LAYERS = {
     Role.ANNOTATION: "annotation",
@@ -61,11 +61,13 @@ def read_kineto(stream: BinaryIO, label: str, piece_bytes: int = PIECE_BYTES) ->
         origin=read_origin(header, label, _host_pid(signatures), _stated_groups(gpu_ops)),
         recorded=_recorded(raw),
         gpu_ops=_gpu_ops(gpu_ops),
-        calls=_conform(calls, _tables.CALLS).sort("start"),
-        spans=_conform(
+        calls=conform(calls, _tables.CALLS).sort("start"),
+        spans=conform(
             _named(raw["spans"], signatures.select("thread", "layer", "name")), _tables.SPANS
         ),
-        stream_waits=_conform(raw["stream_waits"], _tables.STREAM_WAITS).drop_nulls(),
+        stream_waits=conform(
+            raw["stream_waits"].with_columns(on_device="device"), _tables.STREAM_WAITS
+        ).drop_nulls(),
         counters=_counters(raw["memory"]),
         dropped=+dropped,
     )
@@ -118,7 +120,9 @@ def _describe(signatures: pl.DataFrame) -> pl.DataFrame:
     return signatures.with_columns(
         name.cast(pl.Categorical),
         pl.col("pid").cast(pl.Categorical),
-        thread=pl.concat_str("pid", "tid", separator="/").rank("dense"),
+        thread=pl.when(role != Role.PROFILER.value).then(
+            pl.concat_str("pid", "tid", separator="/").rank("dense")
+        ),
         layer=role.replace_strict(_LAYERS, default=None, return_dtype=_tables.LAYER),
         kind=role.replace_strict(_OP_KINDS, default=None, return_dtype=_tables.OP_KIND),
         route=pl.when(role == Role.COPY.value).then(route).cast(_tables.ROUTE),
@@ -131,10 +135,6 @@ def _describe(signatures: pl.DataFrame) -> pl.DataFrame:
 
 def _named(table: pl.DataFrame, signatures: pl.DataFrame) -> pl.DataFrame:
     return table.drop("signature").hstack(signatures[table["signature"]])
-
-
-def _conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    return table.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
 
 
 def _with_comms(gpu_ops: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
@@ -170,15 +170,16 @@ def _gpu_ops(gpu_ops: pl.DataFrame) -> pl.DataFrame:
         bytes=pl.coalesce("bytes", pl.max_horizontal("elements_in", "elements_out") * element),
         group=_group_key(),
         peer=pl.coalesce("source", "destination"),
+        bytes_per_rank=False,
     )
-    return _conform(gpu_ops, _tables.GPU_OPS).sort("start", "correlation", "end", "stream")
+    return conform(gpu_ops, _tables.GPU_OPS).sort("start", "correlation", "end", "stream")
 
 
 def _counters(memory: pl.DataFrame) -> pl.DataFrame:
     readings = memory.filter(pl.col("device") >= 0).unpivot(
         ["allocated_bytes", "reserved_bytes"], index=["start", "device"], variable_name="name"
     )
-    return _conform(readings.rename({"start": "time"}), _tables.COUNTERS).drop_nulls()
+    return conform(readings.rename({"start": "time"}), _tables.COUNTERS).drop_nulls()
 
 
 def _host_pid(signatures: pl.DataFrame) -> int | None:

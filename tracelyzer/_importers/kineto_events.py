@@ -16,7 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracelyzer._errors import TraceError
-from tracelyzer._importers.kineto_header import integer
+from tracelyzer._importers.numbers import integer
 from tracelyzer._intervals import NONE, Floats, Ints
 
 Id = int | float | str | None

@@ -9,11 +9,21 @@ from typing import Any
 import msgspec
 
 from tracelyzer._errors import TraceError
-from tracelyzer._tables import Origin
+from tracelyzer._importers.numbers import MAX_RANKS, MAX_TIME_NS, integer
+from tracelyzer._tables import Origin, Profiler
 
 _RANK_IN_NAME = re.compile(r"(?:(?<![a-zA-Z])rank[-_]?|TP-)(\d{1,6})(?!\d)")
-_MAX_RANKS = 1 << 20
-_MAX_TIME_NS = 2**61
+_KINETO = Profiler(
+    "PyTorch profiler",
+    {
+        "gpu": (
+            "Capture with torch.profiler.profile(activities=[ProfilerActivity.CPU, "
+            "ProfilerActivity.CUDA]) in each worker process, and give all their traces together."
+        ),
+        "host": "Capture again with CPU activity and with_stack=True.",
+        "stream_waits": "Capture with enable_cuda_sync_events to record waits between streams.",
+    },
+)
 
 
 def decode_header(envelope: bytes) -> dict[str, Any]:
@@ -26,7 +36,7 @@ def decode_header(envelope: bytes) -> dict[str, Any]:
 
 
 def base_time(header: dict[str, Any]) -> int:
-    return integer(header.get("baseTimeNanoseconds"), _MAX_TIME_NS) or 0
+    return integer(header.get("baseTimeNanoseconds"), MAX_TIME_NS) or 0
 
 
 def read_origin(
@@ -35,10 +45,10 @@ def read_origin(
     """`groups` are those that the events state; the header's own list completes them."""
     distributed = header.get("distributedInfo")
     distributed = distributed if isinstance(distributed, dict) else {}
-    rank = integer(distributed.get("rank"), _MAX_RANKS)
+    rank = integer(distributed.get("rank"), MAX_RANKS)
     if rank is None and (named := _RANK_IN_NAME.search(label.rpartition("/")[2])):
         rank = int(named[1])
-    world_size = integer(distributed.get("world_size"), _MAX_RANKS)
+    world_size = integer(distributed.get("world_size"), MAX_RANKS)
     configured = {
         str(group.get("pg_name")): ranks
         for group in _objects(distributed.get("pg_config"))
@@ -52,6 +62,7 @@ def read_origin(
     host = header.get("host_name")
     return Origin(
         file=label,
+        profiler=_KINETO,
         host=host if isinstance(host, str) and host else None,
         pid=pid,
         rank=rank,
@@ -67,7 +78,7 @@ def group_ranks(listed: object, size: object) -> tuple[int, ...]:
         return ()
     text = str(listed)
     ranks = [int(rank) for rank in re.findall(r"\d{1,7}", text.partition("...")[0])]
-    count = integer(size, _MAX_RANKS) or 0
+    count = integer(size, MAX_RANKS) or 0
     if not ranks:
         return tuple(range(count))  # the default group is written as an empty list
     if "..." not in text:
@@ -75,13 +86,6 @@ def group_ranks(listed: object, size: object) -> tuple[int, ...]:
     stride = ranks[1] - ranks[0] if len(ranks) > 1 else 1
     expanded = [ranks[0] + stride * index for index in range(count)]
     return tuple(sorted(expanded)) if expanded[: len(ranks)] == ranks else ()
-
-
-def integer(value: object, limit: int = 2**62) -> int | None:
-    """A number from zero up to the limit, however it is written."""
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
-        value = int(value)
-    return int(value) if isinstance(value, int | float) and 0 <= value < limit else None
 
 
 def _objects(value: object) -> list[dict[str, Any]]:

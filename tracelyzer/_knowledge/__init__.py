@@ -18,6 +18,8 @@ class Cause:
     label: str
     advice: str | None = None
     graphed_advice: str | None = None
+    capture: str | None = None
+    needs_core: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ CAUSES = {name: Cause(**facts) for name, facts in _causes["causes"].items()}
 CAUSE_NAMES = list(CAUSES)
 CODE = {name: code for code, name in enumerate(CAUSES)}
 """A cause's value in a track."""
+WORK = [code for name, code in CODE.items() if name.startswith("work.")]
 FIRST_COLLECTIVE = len(CAUSES)
 """In a track, a worker's collective number n has the value FIRST_COLLECTIVE + n."""
 
@@ -58,6 +61,7 @@ COLLECTIVE_OPERATIONS = Rules(_kernels["operation"])
 CALL_KINDS = Rules(_kernels["call"])
 HOST_ACTIVITIES = Rules(_host["activity"])
 HOST_COLLECTIVES = Rules(_host["collective"])
+OS_CALLS = Rules(_host["os_call"])
 PROCESS_ROLES = Rules(_host["role"])
 
 

@@ -5,9 +5,15 @@ from pathlib import Path
 import polars as pl
 
 from tracelyzer._intervals import NONE, Track
-from tracelyzer._process import figures, host_only
+from tracelyzer._process import figures, host_only, sensors
 from tracelyzer._process.collectives import collective_table, host_collectives
-from tracelyzer._process.devices import Device, as_seen_by, device_ledgers, split_devices
+from tracelyzer._process.devices import (
+    Device,
+    as_seen_by,
+    busiest_time,
+    device_ledgers,
+    split_devices,
+)
 from tracelyzer._process.gpu_clock import correct_gpu_clock
 from tracelyzer._process.host import HostActivity
 from tracelyzer._process.launches import classify_calls, count_launches, link_launches
@@ -18,21 +24,26 @@ from tracelyzer._process.summary import GpuSummary, Lane, ProcessSummary
 from tracelyzer._tables import Process, ints
 
 
-def summarise(process: Process, folder: Path) -> ProcessSummary:
-    """Analyse one process by itself. Large tables are written to the folder."""
+def summarise(processes: list[Process], folder: Path) -> list[ProcessSummary]:
+    """Analyse each of a file's processes by itself. Large tables are written to the folder."""
+    busiest = max(busiest_time(process.gpu_ops) for process in processes)
+    return [_summarise(process, folder, busiest) for process in processes]
+
+
+def _summarise(process: Process, folder: Path, busiest: int) -> ProcessSummary:
     calls = classify_calls(process.calls, process.gpu_ops)
     ops, corrections = _on_host_clock(link_launches(process.gpu_ops, calls), calls)
     ops = link_streams(ops, process.stream_waits)
     on_host = host_collectives(process.spans)
-    host = HostActivity(process.spans, calls, on_host)
+    host = HostActivity(process, calls, on_host)
     start = int(ints(ops, "start").min(initial=process.recorded[0]))
     end = int(ints(ops, "end").max(initial=process.recorded[1]))
 
     if len(ops):
-        devices = split_devices(ops, start, len(on_host))
+        devices = split_devices(ops, start, len(on_host), busiest)
         ledgers = device_ledgers(devices, calls, host)
         feeding = {d.number: as_seen_by(d, feeding_host(d.ops, host, start, end)) for d in devices}
-        lanes = [_lane(process, d, ledgers[d.number], on_host, corrections) for d in devices]
+        lanes = [_lane(process, d, ledgers[d.number], host, on_host, corrections) for d in devices]
         host_time = None
     else:
         events = host_only.host_events(process)
@@ -57,6 +68,7 @@ def summarise(process: Process, folder: Path) -> ProcessSummary:
         lanes=lanes,
         launches=count_launches(calls, ops),
         dropped=process.dropped,
+        remarks=process.remarks,
         has_stacks=bool((process.spans["layer"] == "python").any()),
         host_time=host_time,
         store=store,
@@ -75,10 +87,12 @@ def _lane(
     process: Process,
     device: Device,
     ledger: Track,
+    host: HostActivity,
     on_host: pl.DataFrame,
     corrections: dict[int, int],
 ) -> Lane:
     mine = pl.col("device") == device.number
+    counters = process.counters.filter(mine)
     peer_copies = (
         device.ops.filter(pl.col("route") == "peer")
         .group_by("from_device", "to_device")
@@ -88,7 +102,12 @@ def _lane(
         device=device.number,
         activity=figures.activity(process.gpu_ops.filter(mine)),
         figures=figures.gpu_figures(
-            device.ops, device.bubbles, ledger, process.counters.filter(mine)
+            device.ops,
+            device.bubbles,
+            ledger,
+            counters,
+            sensors.launch_thread(device.ops, device.bubbles, host),
+            sensors.gpu_metrics(device.ops, counters),
         ),
         clock_correction_ns=corrections[device.number],
         unused=device.unused,

@@ -7,6 +7,8 @@ from tracelyzer._knowledge import COLLECTIVE_OPERATIONS, HOST_COLLECTIVES
 POINT_TO_POINT = ["send", "receive", "send_receive"]
 DIRECTED = [*POINT_TO_POINT, "broadcast", "reduce", "gather", "scatter"]
 """Operations that not all ranks leave together."""
+MAY_SYNCHRONISE = (pl.col("class") == "collective") | (pl.col("kind") == "graph")
+"""A graph that was recorded whole may hold collectives, and then ends on all its ranks together."""
 
 
 def host_collectives(spans: pl.DataFrame) -> pl.DataFrame:
@@ -17,13 +19,16 @@ def host_collectives(spans: pl.DataFrame) -> pl.DataFrame:
 
 def collective_table(on_host: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     """The host's collectives and then the GPU's, in the order in which tracks number them."""
-    on_gpu = ops.filter(pl.col("class") == "collective").select(
-        "start", "end", "name", "collective", "group", "peer", "bytes", on_host=False
+    on_gpu = ops.filter(MAY_SYNCHRONISE).select(
+        *("start", "end", "name", "collective", "group", "peer", "bytes", "bytes_per_rank"),
+        on_host=False,
+        opaque=pl.col("kind") == "graph",
     )
-    table = pl.concat([on_host.with_columns(on_host=True), on_gpu], how="diagonal")
+    table = pl.concat([on_host.with_columns(on_host=True, opaque=False), on_gpu], how="diagonal")
     operation = pl.coalesce(
-        COLLECTIVE_OPERATIONS.label(table["collective"]),
-        COLLECTIVE_OPERATIONS.label(table["name"]),
+        COLLECTIVE_OPERATIONS.label(table["collective"]).cast(pl.String),
+        COLLECTIVE_OPERATIONS.label(table["name"]).cast(pl.String),
+        pl.when("opaque").then(pl.lit("graph")).otherwise(pl.lit("unknown")),
     )
     # The bare function name is the same on every rank, whatever its template arguments.
     family = (
@@ -34,6 +39,6 @@ def collective_table(on_host: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
         .str.replace(r":(send|recv\w*)$", ":send/recv")
     )
     return table.with_columns(
-        operation=operation.cast(pl.String).fill_null("unknown").cast(pl.Categorical),
+        operation=operation.cast(pl.Categorical),
         family=family.cast(pl.Categorical),
     ).drop("collective")

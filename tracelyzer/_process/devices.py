@@ -1,12 +1,13 @@
 """The GPUs of one process, which share its threads and can wait for each other."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Track
-from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
+from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE, WORK
 from tracelyzer._process.figures import busy_time
 from tracelyzer._process.host import HostActivity
 from tracelyzer._process.ledger import Bubbles, busy_track, find_bubbles, idle_track
@@ -25,11 +26,24 @@ class Device:
     unused: bool
     owns_host_collectives: bool
 
+    @cached_property
+    def seen_busy(self) -> Track:
+        """`busy`, as the process's other GPUs see it."""
+        return busy_track(self.ops, None)
 
-def split_devices(ops: pl.DataFrame, since: int, host_collectives: int) -> list[Device]:
+
+def busiest_time(ops: pl.DataFrame) -> int:
+    return max(
+        map(busy_time, ops.select("device", "start", "end").partition_by("device")), default=0
+    )
+
+
+def split_devices(
+    ops: pl.DataFrame, since: int, host_collectives: int, busiest: int
+) -> list[Device]:
     """The GPUs in use, by number, and then the unused. The first speaks for the host."""
     parts = ops.partition_by("device")
-    floor = _UNUSED_SHARE * max(map(busy_time, parts))
+    floor = _UNUSED_SHARE * busiest
 
     def place(part: pl.DataFrame) -> tuple[bool, int]:
         unused = busy_time(part) < floor and not (part["class"] == "collective").any()
@@ -83,9 +97,8 @@ def as_seen_by(device: Device, track: Track) -> Track:
 
 
 def _siblings_busy(device: Device, devices: list[Device]) -> Track:
-    busy = Track.constant(NONE).over(*(other.busy for other in devices if other is not device))
-    busy = _unnumbered(busy)
-    working = busy.values == CODE["work.compute"]
+    busy = Track.constant(NONE).over(*(other.seen_busy for other in devices if other is not device))
+    working = np.isin(busy.values, WORK)
     return Track(busy.times, np.where(working, CODE["imbalance.pipeline_bubble"], busy.values))
 
 

@@ -25,7 +25,12 @@ def busy_time(ops: pl.DataFrame) -> int:
 
 
 def gpu_figures(
-    ops: pl.DataFrame, bubbles: Bubbles, ledger: Track, counters: pl.DataFrame
+    ops: pl.DataFrame,
+    bubbles: Bubbles,
+    ledger: Track,
+    counters: pl.DataFrame,
+    launch_thread: _result.LaunchThread | None,
+    metrics: list[_result.Metric],
 ) -> _result.Figures:
     inner = bubbles.before != NONE
     length = bubbles.end - bubbles.start
@@ -53,6 +58,8 @@ def gpu_figures(
         ),
         top_kernels=top_names(ops.select("name", time=pl.col("end") - pl.col("start"))),
         peak_reserved_bytes=int(reserved.max()) if len(reserved) else None,
+        launch_thread=launch_thread,
+        metrics=metrics,
     )
 
 

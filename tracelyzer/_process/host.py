@@ -4,16 +4,20 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Ints, Track
-from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE, HOST_ACTIVITIES, HOST_COLLECTIVES
+from tracelyzer._knowledge import CAUSES, CODE, FIRST_COLLECTIVE, HOST_ACTIVITIES, HOST_COLLECTIVES
 from tracelyzer._process.launches import SYNC_KINDS
-from tracelyzer._tables import ints
+from tracelyzer._process.threads import BLOCKED, GIL, OFF_CORE, PREEMPTED, ThreadStates, span_track
+from tracelyzer._tables import THREAD_STATES, Process, ints
 
 _CALL_CAUSES = {
     **dict.fromkeys(SYNC_KINDS, CODE["cpu.sync"]),
     **dict.fromkeys(["kernel_launch", "graph_launch", "async_copy"], CODE["cpu.launch_call"]),
     "allocator": CODE["memory.allocator"],
     "compile": CODE["cpu.compile"],
+    "profiler": CODE["overhead.profiler"],
 }
+_NEEDS_CORE = [CODE[name] for name, cause in CAUSES.items() if cause.needs_core]
+NO_RULE = [CODE["cpu.dispatch"], CODE["cpu.host_code"], CODE["cpu.untraced"]]
 _HAND_OVER_NS = 200_000
 """A thread may wake this much before the span of the collective that it waited for is closed."""
 _LONG_WAIT_FOR_BATCH_NS = 100_000_000
@@ -22,8 +26,9 @@ _LONG_WAIT_FOR_BATCH_NS = 100_000_000
 class HostActivity:
     """Builds a thread's track on first use: most threads never launch anything."""
 
-    def __init__(self, spans: pl.DataFrame, calls: pl.DataFrame, collectives: pl.DataFrame) -> None:
-        self._spans = spans
+    def __init__(self, process: Process, calls: pl.DataFrame, collectives: pl.DataFrame) -> None:
+        self.states = ThreadStates(process.spans, calls, process.states_traced)
+        self._spans = process.spans.filter(~pl.col("layer").is_in(THREAD_STATES))
         self._calls = calls
         self._collectives = collectives
         self._tracks: dict[int, Track] = {}
@@ -45,22 +50,25 @@ class HostActivity:
         calls = calls.with_columns(
             cause=pl.col("kind").cast(pl.String).replace_strict(_CALL_CAUSES, default=None)
         )
-        return _between_requests(spans, calls).over(
-            self._profiler(calls),
+        activity = _between_requests(spans, calls).over(
+            self._profiler(thread, calls),
             _known(calls),
             self._blocked_in_collectives(spans, calls),
             _known(_doubt_long_waits(spans)),
-            _track(calls, CODE["cpu.dispatch"]),
-            _track(spans.filter(layer == "operator"), CODE["cpu.dispatch"]),
-            _track(spans.filter(layer == "python"), CODE["cpu.host_code"]),
+            span_track(calls, CODE["cpu.dispatch"]),
+            span_track(spans.filter(layer == "operator"), CODE["cpu.dispatch"]),
+            span_track(spans.filter(layer == "python"), CODE["cpu.host_code"]),
             Track.constant(CODE["cpu.untraced"]),
         )
+        return _held_up(activity, self.states.of(thread)) if self.states.traced else activity
 
-    def _profiler(self, calls: pl.DataFrame) -> Track:
-        """The profiler's spans name no thread. They belong to the one whose call holds them."""
+    def _profiler(self, thread: int, calls: pl.DataFrame) -> Track:
+        """A span of the profiler's that names no thread belongs to the one whose call holds it."""
         spans = _with_causes(self._spans.filter(pl.col("layer") == "profiler"))
         middle = ints(spans, "start") + (ints(spans, "end") - ints(spans, "start")) // 2
-        return _known(spans.filter(_track(calls, 1).at(middle) != NONE))
+        in_call = pl.Series(span_track(calls, 1).at(middle) != NONE)
+        own = spans.filter((pl.col("thread") == thread).fill_null(in_call))
+        return _known(own.with_columns(pl.col("cause").fill_null(CODE["overhead.profiler"])))
 
     def _blocked_in_collectives(self, spans: pl.DataFrame, calls: pl.DataFrame) -> Track:
         """Gloo runs on its own threads. This one waited if it lay silent as a collective ended."""
@@ -85,13 +93,24 @@ def _with_causes(spans: pl.DataFrame) -> pl.DataFrame:
     return spans.with_columns(cause=pl.Series(codes[index]).replace(NONE, None))
 
 
-def _track(table: pl.DataFrame, value: Ints | int) -> Track:
-    return Track.of(ints(table, "start"), ints(table, "end"), value)
+def _held_up(activity: Track, states: Track) -> Track:
+    """Host work that could not run is charged to what it lacked. Known waits keep their names."""
+    times = np.union1d(activity.times, states.times)
+    cause, state = activity.at(times), states.at(times)
+    working = np.isin(cause, _NEEDS_CORE)
+    conditions = {
+        "cpu.gil": working & (state == GIL),
+        "cpu.descheduled": working & (state == PREEMPTED),
+        "cpu.off_core": working & (state == OFF_CORE),
+        "cpu.blocked": np.isin(cause, NO_RULE) & (state >= BLOCKED),
+    }
+    codes = [CODE[name] for name in conditions]
+    return Track(times, np.select(list(conditions.values()), codes, cause))
 
 
 def _known(table: pl.DataFrame) -> Track:
     table = table.drop_nulls("cause")
-    return _track(table, ints(table, "cause"))
+    return span_track(table, ints(table, "cause"))
 
 
 def _doubt_long_waits(spans: pl.DataFrame) -> pl.DataFrame:

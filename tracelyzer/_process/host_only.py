@@ -12,12 +12,13 @@ from tracelyzer._tables import Process, ints
 
 def host_events(process: Process) -> pl.DataFrame:
     columns = ["start", "end", pl.col("thread").cast(pl.Int64), "name"]
-    return pl.concat(table.select(columns) for table in (process.spans, process.calls))
+    spans = process.spans.filter(pl.col("layer") != "off_core")
+    return pl.concat(table.select(columns) for table in (spans, process.calls))
 
 
 def main_thread(events: pl.DataFrame) -> int:
     """The busiest thread, not counting gloo's."""
-    threads = events.filter(HOST_COLLECTIVES.label(events["name"]).is_null())["thread"]
+    threads = events.filter(HOST_COLLECTIVES.label(events["name"]).is_null())["thread"].drop_nulls()
     return int(threads.mode().sort()[0]) if len(threads) else NONE
 
 

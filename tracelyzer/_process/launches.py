@@ -79,9 +79,10 @@ def link_launches(gpu_ops: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     )
     known = KERNEL_CLASSES.label(gpu_ops["name"]).fill_null("compute").cast(pl.String)
     kind = pl.col("kind").cast(pl.String)
-    return gpu_ops.with_columns(
-        pl.when(kind == "kernel").then(known).otherwise(kind).cast(pl.Categorical).alias("class")
-    ).join(launches, "correlation", "left", maintain_order="left")
+    kind = pl.when(kind.is_in(["kernel", "graph"])).then(known).otherwise(kind)
+    return gpu_ops.with_columns(kind.cast(pl.Categorical).alias("class")).join(
+        launches, "correlation", "left", maintain_order="left"
+    )
 
 
 def count_launches(calls: pl.DataFrame, ops: pl.DataFrame) -> LaunchCounts:
@@ -92,11 +93,12 @@ def count_launches(calls: pl.DataFrame, ops: pl.DataFrame) -> LaunchCounts:
     # Where no launch at all has its work, nothing marks the rest as a mere tail.
     body = launches.filter(~in_tail | ~pl.col("launched").any())
     graphs = body.filter(pl.col("kind") == "graph_launch")
+    launchable = ops.filter(pl.col("route").ne_missing("page_migration"))
     return LaunchCounts(
         launches=len(body),
         lost=int(body["lost"].sum()),
         graph_launches=len(graphs),
         lost_graphs=int(graphs["lost"].sum()),
         lost_in_tail=len(launches) - len(body),
-        ops_without_launch=ops["launch_start"].null_count(),
+        ops_without_launch=launchable["launch_start"].null_count(),
     )

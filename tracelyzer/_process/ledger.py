@@ -4,6 +4,7 @@ Time in a collective, or idle behind one on the host, keeps the collective's num
 other ranks can split it into wait and transfer.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,10 @@ import polars as pl
 
 from tracelyzer._intervals import NONE, Bools, Ints, Pieces, Track
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
-from tracelyzer._process.host import HostActivity
+from tracelyzer._process.collectives import MAY_SYNCHRONISE
+from tracelyzer._process.host import NO_RULE, HostActivity
 from tracelyzer._process.launches import SYNC_KINDS
+from tracelyzer._process.threads import span_track
 from tracelyzer._tables import ints
 
 _KERNEL_GAP_NS = 10_000
@@ -25,8 +28,9 @@ _ROUTE_CAUSES = {
     "device_to_host": CODE["memory.device_to_host"],
     "on_device": CODE["memory.device_copy"],
     "peer": CODE["interconnect.peer_copy"],
+    "page_migration": CODE["memory.page_migration"],
 }
-_NO_RULE = [CODE["cpu.dispatch"], CODE["cpu.host_code"], CODE["cpu.untraced"]]
+_SILENT = [CODE[f"cpu.{detail}"] for detail in ("untraced", "blocked", "descheduled", "off_core")]
 
 
 @dataclass(frozen=True)
@@ -59,10 +63,10 @@ def find_bubbles(ops: pl.DataFrame, since: int) -> Bubbles:
     return Bubbles(opened, closed, np.append(NONE, latest[:-1])[after], after, is_launch_gap)
 
 
-def busy_track(ops: pl.DataFrame, first_collective: int) -> Track:
-    """Compute hides collectives, and both hide copies."""
+def busy_track(ops: pl.DataFrame, first_collective: int | None) -> Track:
+    """Compute hides collectives, and both hide copies. Without a first number, none is numbered."""
     kind = pl.col("class")
-    compute, collectives = ops.filter(kind == "compute"), ops.filter(kind == "collective")
+    compute, shared = ops.filter(kind == "compute", ~MAY_SYNCHRONISE), ops.filter(MAY_SYNCHRONISE)
     moves = ops.filter(~kind.is_in(["compute", "collective"])).with_columns(
         cause=pl.when(kind == "kv_swap")
         .then(CODE["memory.kv_swap"])
@@ -70,10 +74,15 @@ def busy_track(ops: pl.DataFrame, first_collective: int) -> Track:
             pl.col("route").fill_null("on_device").cast(pl.String).replace_strict(_ROUTE_CAUSES)
         )
     )
-    numbers = FIRST_COLLECTIVE + first_collective + np.arange(len(collectives))
-    return Track.of(ints(compute, "start"), ints(compute, "end"), CODE["work.compute"]).over(
-        Track.of(ints(collectives, "start"), ints(collectives, "end"), numbers),
-        Track.of(ints(moves, "start"), ints(moves, "end"), ints(moves, "cause")),
+    graph = (shared["kind"] == "graph").to_numpy()
+    if first_collective is None:
+        values = np.where(graph, CODE["work.opaque_graph"], CODE["unknown.unmatched_collective"])
+    else:
+        values = FIRST_COLLECTIVE + first_collective + np.arange(len(shared))
+    return span_track(compute, CODE["work.compute"]).over(
+        span_track(shared.filter(graph), values[graph]),
+        span_track(shared.filter(~graph), values[~graph]),
+        span_track(moves, ints(moves, "cause")),
     )
 
 
@@ -99,32 +108,41 @@ def feeding_host(ops: pl.DataFrame, host: HostActivity, start: int, end: int) ->
     thread, until = ints(launches, "thread"), ints(launches, "launch_end")
     last = np.append(thread[1:] != thread[:-1], True)
     thread, until = thread[last], np.append(until[last][:-1], end)
-    pieces = _activity(host, np.append(start, until[:-1]), until, thread)
+    pieces = cut_by_thread(host.of, np.append(start, until[:-1]), until, thread)
     return Track.of(pieces.start, pieces.end, pieces.value)
+
+
+def gap_owners(ops: pl.DataFrame, bubbles: Bubbles, host: HostActivity) -> Pieces:
+    """The launch gaps until their launch returned, in parts whose value is the thread at fault."""
+    gap = bubbles.is_launch_gap
+    after, threads = bubbles.after[gap], ints(ops, "thread")
+    until = np.minimum(bubbles.end[gap], ints(ops, "launch_end")[after])
+    own = cut_by_thread(host.of, bubbles.start[gap], until, threads[after])
+    # A thread that shows nothing was waiting for the one before it, as the backward thread is.
+    previous = np.where(bubbles.before[gap] == NONE, NONE, threads[bubbles.before[gap]])[own.source]
+    waited = np.isin(own.value, _SILENT) & (previous != NONE)
+    return Pieces(
+        own.start, own.end, np.where(waited, previous, threads[after][own.source]), own.source
+    )
 
 
 def _launch_gaps(
     ops: pl.DataFrame, bubbles: Bubbles, calls: pl.DataFrame, host: HostActivity
 ) -> Track:
     gap = bubbles.is_launch_gap
-    start, end, after = bubbles.start[gap], bubbles.end[gap], bubbles.after[gap]
-    returned = ints(ops, "launch_end")[after]
-    threads = ints(ops, "thread")
-    previous = np.where(bubbles.before[gap] == NONE, NONE, threads[bubbles.before[gap]])
-    own = _activity(host, start, np.minimum(end, returned), threads[after])
-
-    # A thread that shows nothing was waiting for the one before it, as the backward thread is.
-    waited = (own.value == CODE["cpu.untraced"]) & (previous[own.source] != NONE)
-    lent = _activity(host, own.start[waited], own.end[waited], previous[own.source[waited]])
-    pieces = _joined([_where(own, ~waited), _renumbered(lent, own.source[waited])])
+    start, end = bubbles.start[gap], bubbles.end[gap]
+    returned = ints(ops, "launch_end")[bubbles.after[gap]]
+    owners = gap_owners(ops, bubbles, host)
+    pieces = cut_by_thread(host.of, owners.start, owners.end, owners.value)
+    pieces = _renumbered(pieces, owners.source)
 
     syncs = calls.filter(pl.col("kind").is_in(SYNC_KINDS))
     drained = Track.of(ints(syncs, "start"), ints(syncs, "end"), 1).at(start) != NONE
     is_short = (end - start < _LONG_GAP_NS)[pieces.source]
     cause = np.select(
         [
-            np.isin(pieces.value, _NO_RULE) & drained[pieces.source],
-            (pieces.value == CODE["cpu.host_code"]) & is_short,
+            np.isin(pieces.value, NO_RULE) & drained[pieces.source],
+            np.isin(pieces.value, NO_RULE) & is_short,
         ],
         [CODE["cpu.sync"], CODE["cpu.dispatch"]],
         pieces.value,
@@ -173,21 +191,19 @@ def _tail(ops: pl.DataFrame, host: HostActivity) -> Track:
     return Track(track.times, np.where(silent, CODE["unknown.after_last_operation"], track.values))
 
 
-def _activity(host: HostActivity, start: Ints, end: Ints, threads: Ints) -> Pieces:
+def cut_by_thread(
+    track_of: Callable[[int], Track], start: Ints, end: Ints, threads: Ints
+) -> Pieces:
     """Cut each interval by the track of its own thread."""
     parts = [Track.constant(NONE).cut(start[:0], end[:0])]
     for thread in np.unique(threads).tolist():
         rows = np.flatnonzero(threads == thread)
-        parts.append(_renumbered(host.of(thread).cut(start[rows], end[rows]), rows))
+        parts.append(_renumbered(track_of(thread).cut(start[rows], end[rows]), rows))
     return _joined(parts)
 
 
 def _renumbered(pieces: Pieces, sources: Ints) -> Pieces:
     return Pieces(pieces.start, pieces.end, pieces.value, sources[pieces.source])
-
-
-def _where(pieces: Pieces, keep: Bools) -> Pieces:
-    return Pieces(*(column[keep] for column in vars(pieces).values()))
 
 
 def _joined(parts: list[Pieces]) -> Pieces:

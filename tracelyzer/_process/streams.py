@@ -9,7 +9,12 @@ _WAKE_UP_NS = 30_000
 def link_streams(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
     """Add `op` (a row number), `waits_for` (another's), `waits_on_device` and `wait_inferred`."""
     ops = ops.sort("start", maintain_order=True).with_row_index("op")
-    waits = pl.concat([_recorded(ops, stream_waits), _inferred(ops)]).unique("op", keep="first")
+    # Of several, the one that ended last released it.
+    waits = (
+        pl.concat([_recorded(ops, stream_waits), _inferred(ops)])
+        .sort(pl.lit(ops["end"]).gather("waits_for"), descending=True, maintain_order=True)
+        .unique("op", keep="first")
+    )
     return ops.join(waits, "op", "left", maintain_order="left")
 
 
@@ -17,7 +22,12 @@ def _recorded(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
     launched = ops.select("op", "device", "stream", "correlation").drop_nulls()
     launched = launched.sort("correlation", "op")
     releasers = launched.rename(
-        {"op": "waits_for", "stream": "on_stream", "correlation": "on_correlation"}
+        {
+            "op": "waits_for",
+            "device": "on_device",
+            "stream": "on_stream",
+            "correlation": "on_correlation",
+        }
     )
     return (
         stream_waits.sort("correlation")
@@ -30,9 +40,9 @@ def _recorded(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
         )
         .sort("on_correlation")
         .join_asof(
-            releasers, on="on_correlation", by=["device", "on_stream"], check_sortedness=False
+            releasers, on="on_correlation", by=["on_device", "on_stream"], check_sortedness=False
         )
-        .select("op", "waits_for", waits_on_device="device", wait_inferred=False)
+        .select("op", "waits_for", waits_on_device="on_device", wait_inferred=False)
         .drop_nulls()
     )
 

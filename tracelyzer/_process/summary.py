@@ -8,7 +8,7 @@ import polars as pl
 from tracelyzer import _result
 from tracelyzer._process.launches import LaunchCounts
 from tracelyzer._process.store import EventStore
-from tracelyzer._tables import Origin
+from tracelyzer._tables import Origin, Remark
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class ProcessSummary:
     lanes: list[Lane]
     launches: LaunchCounts
     dropped: Counter[str]
+    remarks: list[Remark]
     has_stacks: bool
     host_time: _result.HostProcess | None
     """Only for a process without GPU work."""

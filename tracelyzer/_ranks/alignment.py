@@ -53,6 +53,7 @@ def align(a: Worker, b: Worker) -> Alignment | None:
         (kind, mine, theirs)
         for kind in a.series
         if kind in b.series
+        and not kind.opaque  # replicas replay graphs to one rhythm, which fits any clock
         and len(mine := a.series[kind].shared_with(b.origin.rank))
         and len(theirs := b.series[kind].shared_with(a.origin.rank))
     ]

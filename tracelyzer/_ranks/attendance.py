@@ -44,7 +44,8 @@ def take_attendance(job: Job, table: pl.DataFrame, is_pipeline: bool) -> Ints:
             both_long & pl.col("point_to_point") & pl.col("stated_size").is_null()
         )
         attendance = np.maximum(attendance, Attendance.UNMATCHED * guessed.to_series().to_numpy())
-    return attendance
+    # A graph that no other rank shares is simply work.
+    return np.where(table["opaque"].to_numpy(), Attendance.COMPLETE, attendance)
 
 
 class _Judge:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracelyzer._intervals import NONE, Bools, Floats, Ints
-from tracelyzer._knowledge import CAUSE_NAMES, CODE, category_of
+from tracelyzer._knowledge import CAUSE_NAMES, CODE, WORK, category_of
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.tally import Tally
 from tracelyzer._ranks.timeline import WAIT
@@ -131,9 +131,9 @@ def _as_causes(shares: Floats, codes: Ints, directed: Bools) -> tuple[Ints, Floa
     causes = np.union1d(codes, [_UNEVEN, _PIPELINE, _UNTOLD])
     result = np.zeros((len(shares), len(causes)))
     result[:, np.searchsorted(causes, codes)] = shares
-    work = np.searchsorted(causes, CODE["work.compute"])
+    work = np.isin(causes, WORK)
     target = np.searchsorted(causes, np.where(directed, _PIPELINE, _UNEVEN))
-    result[np.arange(len(shares)), target] += result[:, work]
+    result[np.arange(len(shares)), target] += result[:, work].sum(axis=1)
     result[:, work] = 0
     return causes, result
 

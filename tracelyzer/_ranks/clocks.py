@@ -46,11 +46,11 @@ class _Forest:
         self._contradicts: set[int] = set()
 
     def by_host(self, indices: Sequence[int]) -> list[list[int]]:
-        """Those known to share a clock: by host name, or else by being one process."""
+        """Those known to share a clock: by host name, or else by being recorded together."""
         hosts = defaultdict(list)
         for index in indices:
             worker = self._workers[index]
-            hosts[worker.origin.host or id(worker.process)].append(index)
+            hosts[worker.origin.host or worker.origin.session or id(worker.process)].append(index)
         return list(hosts.values())
 
     def join(self, groups: list[list[int]], within_host: bool) -> None:

@@ -37,7 +37,7 @@ def shared_instances(
 def _centred_pairs(kind: Kind, a: Series, b: Series, a_end: Ints, b_end: Ints) -> Pairs:
     """Allow for a small offset that the clocks were not corrected for."""
     pairs = nearest_pairs(kind, a, b, a_end, b_end)
-    if pairs.share == 1 or len(pairs.first) < 3:
+    if pairs.share == 1 or len(pairs.first) < 3 or kind.opaque:
         return pairs
     offset = median(pairs.residual)
     if abs(offset) > max(SAME_CLOCK_NS, median(pairs.shortest)):
@@ -54,7 +54,7 @@ def _by_time(kind: Kind, a: Series, b: Series, pairs: Pairs) -> tuple[Ints, Ints
     same = pairs.overlapping & (stated or shared)
     if not stated and not kind.on_host:
         within_transfer = np.abs(pairs.residual) <= pairs.shortest + slack_ns(kind)
-        same &= pairs.together if kind.directed else within_transfer
+        same &= pairs.together if kind.directed or kind.opaque else within_transfer
     return pairs.first[same], pairs.second[same]
 
 
@@ -67,10 +67,13 @@ def _agree_in_order(kind: Kind, a: Series, b: Series, residual: Ints, pairs: Pai
     if kind.on_host:
         return bool(overlapping.mean() >= (_OVERLAP_SHARE if kind.directed else 1))
     if not kind.directed:
-        return False
+        return is_stated(a, b) and bool(overlapping.all())
     if not is_stated(a, b):
         in_order = (pairs.first == pairs.second)[pairs.together]
         return pairs.share >= share_needed(kind) and bool(in_order.all())
+    # A root can run many broadcasts ahead. Sizes that vary, and vary alike, settle the order.
+    if np.array_equal(a.size, b.size) and len(np.unique(a.size)) > 2:
+        return True
     # A buffered send can end long before its receive begins. But a receive that had to wait
     # overlaps its own send, and none ends before its send begins.
     waiter = np.where(a_length > b_length, a.direction, b.direction)

@@ -8,10 +8,13 @@ from typing import TypeVar
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks.alignment import align
 from tracelyzer._ranks.clocks import WorkerClock, align_clocks
+from tracelyzer._ranks.identity import identify
 from tracelyzer._ranks.workers import Worker
+from tracelyzer._tables import Origin
 
 Item = TypeVar("Item")
 Range = tuple[int, int]
+_Identity = tuple[bool, int, bool, str, int, str, int, Range]
 
 _PEERS_TRIED = 3
 
@@ -49,8 +52,9 @@ class Job:
 def find_runs(processes: Sequence[ProcessSummary]) -> list[list[Job]]:
     """The runs, earliest first. The jobs of a run were recorded at the same time."""
     by_size = defaultdict(list)
-    for process in sorted(processes, key=_identity):
-        by_size[process.origin.world_size].append([Worker(process, one) for one in process.lanes])
+    identified = identify(sorted(processes, key=lambda one: _identity(one, one.origin)))
+    for workers in sorted(identified, key=_first_identity):
+        by_size[workers[0].origin.world_size].append(workers)
     jobs = [
         job
         for cohort in by_size.values()
@@ -58,17 +62,23 @@ def find_runs(processes: Sequence[ProcessSummary]) -> list[list[Job]]:
         for job in _split_in_time(workers)
     ]
     runs = _overlapping(jobs, lambda job: job.recorded)
-    return [sorted(run, key=lambda job: _identity(job.workers[0].process)) for run in runs]
+    return [sorted(run, key=lambda job: _first_identity(job.workers)) for run in runs]
 
 
-def _identity(process: ProcessSummary) -> tuple[bool, int, str, int, int, Range]:
+def _first_identity(workers: list[Worker]) -> _Identity:
+    return _identity(workers[0].process, workers[0].origin)
+
+
+def _identity(process: ProcessSummary, origin: Origin) -> _Identity:
     """An order that file names and file order do not affect."""
-    origin, gpu = process.origin, process.lanes[0].gpu
+    gpu = process.lanes[0].gpu
     return (
         origin.rank is None,
         origin.rank or 0,
+        bool(gpu and gpu.unused),
         origin.host or "",
         gpu.device if gpu else 0,
+        origin.gpu_addresses.get(gpu.device, "") if gpu else "",
         origin.pid or 0,
         process.recorded,
     )

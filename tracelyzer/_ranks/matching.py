@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from tracelyzer._intervals import Ints
+from tracelyzer._ranks.components import components
 from tracelyzer._ranks.instances import ALWAYS, shared_instances
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.workers import Kind, Series, candidate_groups
@@ -64,17 +65,6 @@ def match_collectives(job: Job) -> Matches:
 
 def _circles(count: int, pairs: list[tuple[int, int]]) -> Ints:
     return components(count, *np.array(pairs, np.int64).reshape(-1, 2).T)
-
-
-def components(count: int, first: Ints, second: Ints) -> Ints:
-    """For each node, the lowest node that the edges connect it to."""
-    label = np.arange(count)
-    while (label[first] != label[second]).any():
-        low, high = np.sort([label[first], label[second]], axis=0)
-        np.minimum.at(label, high, low)
-        while (label[label] != label).any():
-            label = label[label]
-    return label
 
 
 class _Links:

@@ -11,10 +11,12 @@ NO_WAIT_NS = 200_000
 """The two sides of a send can differ by this much without either having waited."""
 _END_SPREAD = 0.25
 """Ranks leave a collective within this share of its transfer time, plus the slack."""
+_GRAPH_END_SPREAD = 0.005
+"""After a graph's last collective, its ranks have only the same few kernels left."""
 
 
 def slack_ns(kind: Kind) -> int:
-    return 300_000 if kind.on_host else 50_000 if kind.directed else 10_000
+    return 300_000 if kind.on_host else 50_000 if kind.directed or kind.opaque else 10_000
 
 
 def share_needed(kind: Kind) -> float:
@@ -68,7 +70,8 @@ def nearest_pairs(kind: Kind, a: Series, b: Series, a_end: Ints, b_end: Ints) ->
     residual = a_end[first] - b_end[second]
     a_length, b_length = (a.end - a.start)[first], (b.end - b.start)[second]
     shortest = np.minimum(a_length, b_length)
-    together = np.abs(residual) <= slack + _END_SPREAD * shortest
+    spread = _GRAPH_END_SPREAD if kind.opaque else _END_SPREAD
+    together = np.abs(residual) <= slack + spread * shortest
     low, high = max(a_end[0], b_end[0]) - slack, min(a_end[-1], b_end[-1]) + slack
     inside = min(int(((ends >= low) & (ends <= high)).sum()) for ends in (a_end, b_end))
     return Pairs(

@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Ints, Track
-from tracelyzer._knowledge import CAUSE_NAMES, CODE, FIRST_COLLECTIVE
+from tracelyzer._knowledge import CAUSE_NAMES, CODE, FIRST_COLLECTIVE, WORK
+from tracelyzer._ranks.components import components
 from tracelyzer._ranks.jobs import Job
-from tracelyzer._ranks.matching import Matches, components
+from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.waits import Waits
 from tracelyzer._tables import ints
 
@@ -82,7 +83,7 @@ class OtherStages:
 def _passed_on(code: int) -> int:
     if code in _BATCH_WAITS or CAUSE_NAMES[code].startswith("no_demand."):
         return NONE
-    return _BUBBLE if code == CODE["work.compute"] else code
+    return _BUBBLE if code in WORK else code
 
 
 _PASSED_ON = np.array([_passed_on(code) for code in range(FIRST_COLLECTIVE)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracelyzer._intervals import NONE, Bools, Ints, covered_before
-from tracelyzer._knowledge import CODE
+from tracelyzer._knowledge import CODE, WORK
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.timeline import WAIT, Timeline, Timelines
 from tracelyzer._ranks.waits import Waits
@@ -64,7 +64,7 @@ def tally(timelines: Timelines, matches: Matches, waits: Waits, window: Window) 
         for total, chosen in (
             (wait, waiting),
             (transfer, moving),
-            (unexplained, ~waiting & ~moving),
+            (unexplained, ~waiting & ~moving & ~np.isin(line.code, WORK)),
         ):
             chosen = chosen & (line.row != NONE)
             np.add.at(total, line.row[chosen], length[chosen])
@@ -76,7 +76,7 @@ def tally(timelines: Timelines, matches: Matches, waits: Waits, window: Window) 
     at_release, at_end = np.stack([marks.pop(code) for code in codes], axis=2)
     at_release[:, -1] -= wait
     worked = (at_end - at_release)[:, codes == CODE["work.compute"]].sum(axis=1)
-    held_up = 2 * worked <= ends - waits.wait_end
+    held_up = (2 * worked <= ends - waits.wait_end) & ~waits.table["left_early"].to_numpy()
     return Tally(totals, codes, at_release, at_end, wait, transfer, unexplained, held_up, pauses)
 
 

@@ -56,9 +56,9 @@ class Timelines:
             CODE["unknown.missing_rank"],
             CODE["unknown.unmatched_collective"],
         )
-        codes[numbered, 2] = np.where(
-            waits.table["on_host"].gather(rows).to_numpy(),
-            CODE["cpu.host_collective"],
+        codes[numbered, 2] = np.select(
+            [waits.table[column].gather(rows).to_numpy() for column in ("on_host", "opaque")],
+            [CODE["cpu.host_collective"], CODE["work.opaque_graph"]],
             CODE["interconnect.collective"],
         )
         keep = (edges[:, 1:] > edges[:, :-1]) & (codes != NONE)

@@ -10,6 +10,7 @@ from tracelyzer._process.collectives import DIRECTED, POINT_TO_POINT
 from tracelyzer._ranks.attendance import Attendance, take_attendance
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.matching import Matches
+from tracelyzer._ranks.pairing import NO_WAIT_NS
 from tracelyzer._tables import ints
 
 _NEARLY_AS_LATE = 0.1
@@ -69,7 +70,7 @@ def _joined_table(job: Job, matches: Matches) -> pl.DataFrame:
         for series in worker.series.values():
             rows = matches.first_row[index] + series.rows
             sizes[rows] = np.array([*map(len, series.audiences), NONE])[series.audience]
-            lacking = [not missing.isdisjoint(audience) for audience in series.audiences]
+            lacking = [min(one) < 0 or not missing.isdisjoint(one) for one in series.audiences]
             absent[rows] = np.array([*lacking, False])[series.audience]
     length, operation = pl.col("length"), pl.col("operation")
     return (
@@ -89,6 +90,9 @@ def _joined_table(job: Job, matches: Matches) -> pl.DataFrame:
             size=pl.len().over("instance"),
             excess=length - length.min().over("instance"),
             shortest_row=pl.col("row").get(length.arg_min()).over("instance"),
+            # A root or a sender can hand its data to a buffer and go on.
+            left_early=pl.col("directed")
+            & (pl.col("arrival") + length < pl.col("arrival").max().over("instance") - NO_WAIT_NS),
             floor=length.min().over("name", "operation", "bytes"),
         )
     )

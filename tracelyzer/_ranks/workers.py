@@ -14,6 +14,9 @@ from tracelyzer._process.collectives import DIRECTED, POINT_TO_POINT
 from tracelyzer._process.summary import Lane, ProcessSummary
 from tracelyzer._tables import Origin, ints
 
+FIRST_STAND_IN = 1 << 24
+"""Ranks from here up only tell workers apart, where the traces state none."""
+
 
 class Kind(NamedTuple):
     """Only collectives of one kind can be parts of one instance."""
@@ -22,6 +25,7 @@ class Kind(NamedTuple):
     on_host: bool
     directed: bool
     point_to_point: bool
+    opaque: bool
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Series:
     end: Ints
     direction: Ints
     """1 for a send, -1 for a receive, else 0."""
+    size: Ints
+    """In bytes, or NONE."""
     audience: Ints
     """An index into `audiences`, or NONE where the trace does not state who took part."""
     audiences: list[frozenset[int]]
@@ -53,6 +59,7 @@ class Series:
             start=self.start[keep],
             end=self.end[keep],
             direction=self.direction[keep],
+            size=self.size[keep],
             audience=self.audience[keep],
         )
 
@@ -63,10 +70,13 @@ class Worker:
 
     process: ProcessSummary
     lane: Lane
+    origin: Origin
+    """The process's, with this worker's own rank and groups."""
 
     @property
-    def origin(self) -> Origin:
-        return self.process.origin
+    def job_rank(self) -> int | None:
+        rank = self.origin.rank
+        return rank if rank is not None and rank < FIRST_STAND_IN else None
 
     @property
     def device(self) -> int:
@@ -100,8 +110,10 @@ class Worker:
                 if members := self._members(group, peer):
                     audience[rows] = len(audiences)
                     audiences.append(members)
-        columns = [ints(part, name) for name in ("row", "start", "end", "direction")]
-        return Series(columns[0], columns[1], columns[2], columns[3], audience, audiences)
+        row, start, end, direction, size = (
+            ints(part, name) for name in ("row", "start", "end", "direction", "bytes")
+        )
+        return Series(row, start, end, direction, size, audience, audiences)
 
     def _members(self, group: str | None, peer: int | None) -> frozenset[int]:
         rank, members = self.origin.rank, self.origin.groups.get(group or "", ())

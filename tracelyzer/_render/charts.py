@@ -7,15 +7,25 @@ from itertools import groupby
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, CAUSES, category_of
 from tracelyzer._render.palette import COLOURS
-from tracelyzer._result import Segment, Stall
+from tracelyzer._result import LaunchThread, Segment, Stall
 
 HOST_FILLS = {
     "Running host code": "#D5CCEE",
     "In a launch call": "#6B56B0",
-    "Blocked": "#EFEFEF",
+    "Not running": "#EFEFEF",
 }
 _RUNNING, _LAUNCHING, _BLOCKED = HOST_FILLS.values()
+THREAD_FILLS = {
+    "Running": _RUNNING,
+    "Blocked": "#A6A6A6",
+    "Waiting for the GIL": _LAUNCHING,
+    "Off the core": "#D55E00",
+}
 _BLOCKED_CAUSES = (
+    "cpu.blocked",
+    "cpu.descheduled",
+    "cpu.gil",
+    "cpu.off_core",
     "cpu.sync",
     "cpu.worker_broadcast",
     "cpu.host_collective",
@@ -52,6 +62,20 @@ def stacked(totals: dict[str, int], waited: dict[str, int] | None = None) -> lis
                 )
                 x += width
     return boxes
+
+
+def thread_times(thread: LaunchThread) -> list[int | None]:
+    """In the order of THREAD_FILLS."""
+    return [thread.running_ns, thread.blocked_ns, thread.gil_ns, thread.off_core_ns]
+
+
+def thread_bar(thread: LaunchThread) -> list[Box]:
+    times = [ns or 0 for ns in thread_times(thread)]
+    widths = [100 * ns / max(sum(times), 1) for ns in times]
+    return [
+        Box(round(sum(widths[:n]), 3), round(widths[n], 3), fill, f"{name}: {widths[n]:.0f}%")
+        for n, (name, fill) in enumerate(THREAD_FILLS.items())
+    ]
 
 
 def position(stall: Stall, ns: int) -> float:

@@ -11,6 +11,7 @@ from tracelyzer._knowledge import CATEGORIES, CAUSES, category_of
 from tracelyzer._render import charts
 from tracelyzer._render.palette import COLOURS, verdict_colour
 from tracelyzer._result import Result
+from tracelyzer._tables import METRICS
 
 
 def render(result: Result) -> str:
@@ -35,6 +36,7 @@ def render(result: Result) -> str:
         colours=COLOURS,
         verdict_colour=verdict_colour,
         charts=charts,
+        metrics=METRICS,
     )
     # Inside a script element only "<" is special, and JSON can spell it otherwise.
     embedded = Markup(msgspec.json.encode(result).decode().replace("<", "\\u003c"))

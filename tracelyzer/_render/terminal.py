@@ -59,6 +59,8 @@ def show(result: Result, report: Path | None, to_stderr: bool) -> None:
     out.line()
     out.console.print(_breakdown(result, out.ascii) if result.gpus else _host_time(result, out))
     out.line()
+    if result.verdict.limit_evidence:
+        out.line(("Limit: ", "bold"), (result.verdict.limit_evidence, ""))
     for step in result.verdict.next_steps[:1]:
         out.line(("Next: ", "bold"), (step, ""))
     for warning in result.warnings:

@@ -1,0 +1,100 @@
+"""Turns a report into an SQLite export. The format is closed, so only NVIDIA's nsys can."""
+
+import glob
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from tracelyzer._errors import NeedsConverterError, TraceError
+
+_VARIABLE = "TRACELYZER_NSYS"
+_EXPORT = ["export", "--type", "sqlite"]
+_WITH_PAYLOADS = "--include-json=true"
+_INSTALLS = [
+    "/opt/nvidia/nsight-systems*/*/bin/nsys",
+    "/opt/nvidia/hpc_sdk/*/*/profilers/**/Nsight_Systems/bin/nsys",
+    "/opt/nvidia/nsight-compute/*/host/target-linux-*/nsys",
+    "/usr/local/cuda*/bin/nsys",
+    "/usr/lib/nsight-systems/bin/nsys",
+    "~/nsight-systems*/bin/nsys",
+    "$CONDA_PREFIX/nsight-compute*/host/target-linux-*/nsys",
+    "$CONDA_PREFIX/nsight-compute/*/host/target-linux-*/nsys",
+    "$ProgramFiles/NVIDIA Corporation/Nsight Systems*/target-windows-*/nsys.exe",
+]
+_TOO_OLD = re.compile(r"Version not supported|newer than your current version")
+_NOT_UNDERSTOOD = "ProtobufParseException"  # how some releases fail on a newer report
+_CUT_SHORT = re.compile(r"magic number mismatch|Section Table|Required section is absent")
+
+
+def export_report(report: Path, name: str, nsys: Path | None) -> Path:
+    """Export beside the report, which must be our own copy. `name` is the user's for it."""
+    target = report.with_suffix(".sqlite")
+    failures = []
+    for program in find_programs(nsys):
+        said = _export(program, [_WITH_PAYLOADS], report, target)
+        if said and "unrecognised option" in said:  # older releases write payloads unasked
+            said = _export(program, [], report, target)
+        if said is None:
+            return target
+        if _CUT_SHORT.search(said):
+            raise TraceError(
+                "the report is cut short or damaged, and nsys cannot read it; copy it again, and "
+                "check that nsys had finished writing it"
+            )
+        failures.append(_reason(program, said.replace(f"{report.parent}{os.sep}", "")))
+    problem = failures[0] if failures else f"nsys was not found (set --nsys or {_VARIABLE})"
+    source = name if name.endswith((".nsys-rep", ".qdrep")) else "REPORT.nsys-rep"
+    command = ["nsys", *_EXPORT, _WITH_PAYLOADS, "-o", f"{Path(source).stem}.sqlite", source]
+    raise NeedsConverterError(
+        f"is an Nsight Systems report, and {problem}. Export it where it was made, and give the "
+        f"export: {shlex.join(command)}"
+    )
+
+
+def find_programs(nsys: Path | None) -> list[str]:
+    """The one that the user chose; else that on PATH, and then the usual installs, newest first."""
+    if chosen := nsys or os.environ.get(_VARIABLE):
+        if found := shutil.which(chosen) or shutil.which("nsys", path=chosen):
+            return [found]
+        source = "--nsys" if nsys else _VARIABLE
+        raise TraceError(f"cannot be exported: {source} is {chosen}, which is not a program")
+    installed = [
+        path
+        for pattern in _INSTALLS
+        for path in glob.glob(os.path.expandvars(os.path.expanduser(pattern)))  # noqa: PTH111, PTH207
+    ]
+    installed.sort(key=lambda path: re.findall(r"20\d\d\.\d", path), reverse=True)
+    programs = filter(None, map(shutil.which, ["nsys", *installed]))
+    return list({Path(program).resolve(): program for program in programs}.values())
+
+
+def _export(program: str, options: list[str], report: Path, target: Path) -> str | None:
+    """None on success, else what it printed."""
+    target.unlink(missing_ok=True)
+    succeeded, said = _run(program, *_EXPORT, *options, "-o", target, report)
+    return None if succeeded and target.is_file() else said or "it gave no reason"
+
+
+def _run(*command: str | Path) -> tuple[bool, str]:
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        return False, f"it did not start: {error.strerror}"
+    return not done.returncode, done.stderr.strip() or done.stdout.strip()
+
+
+def _reason(program: str, said: str) -> str:
+    version = re.search(r"\d{4}\.\d+\.\d+", _run(program, "--version")[1])
+    name = f"nsys {version[0]}" if version else "nsys"
+    if _TOO_OLD.search(said):
+        return f"{name} is too old for it"
+    if _NOT_UNDERSTOOD in said:
+        return f"{name} is too old for it, or else the report is damaged"
+    lines = said.splitlines()
+    line = next((line for line in lines if "error" in line.lower()), lines[-1])
+    return f"{name} could not export it ({line.strip().rstrip('.')[:200]})"

@@ -1,0 +1,108 @@
+"""An Nsight Systems export, opened read-only. Any table or column may be missing.
+
+An export holds the process's whole environment and output. Nothing here reads a table whole:
+strings are fetched only by the ids that events refer to.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from tracelyzer._errors import NotATraceError, TraceError
+
+CUPTI = "CUPTI_ACTIVITY_KIND_"
+ID_BITS = 24
+"""A global id packs the thread's id in its lowest bits, and the process's in the next as many."""
+
+_BATCH_ROWS = 50_000
+_OWN_TABLES = {"StringIds", "META_DATA_EXPORT", "EXPORT_META_DATA"}
+
+
+class Export:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        names = self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+        self.tables: set[str] = {name for (name,) in names}
+
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        return self._connection.execute(query, parameters).fetchall()
+
+    def columns(self, table: str) -> set[str]:
+        if table not in self.tables:
+            return set()
+        return {name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)}
+
+    def read(self, table: str, integers: str, texts: str = "", where: str = "1") -> pl.DataFrame:
+        """Some columns, named with spaces between. `process` and `thread` come from global ids."""
+        present = self.columns(table)
+        schema: dict[str, pl.DataType] = dict.fromkeys(integers.split(), pl.Int64())
+        schema |= dict.fromkeys(texts.split(), pl.String())
+        owner = "globalTid" if "globalTid" in present else "globalPid"
+        sources = {name: f'"{name}"' for name in schema if name in present}
+        if owner in present:
+            sources |= {"process": f"{owner} >> {ID_BITS}", "thread": f"{owner} % {1 << ID_BITS}"}
+        found = {name: dtype for name, dtype in schema.items() if name in sources}
+        if not found:
+            return pl.DataFrame(schema=schema)
+        selected = ", ".join(
+            f"CAST({sources[name]} AS {'TEXT' if dtype == pl.String else 'INTEGER'})"
+            for name, dtype in found.items()
+        )
+        return self.query(f"SELECT {selected} FROM {table} WHERE {where}", found).select(
+            name if name in found else pl.lit(None, dtype).alias(name)
+            for name, dtype in schema.items()
+        )
+
+    def query(self, query: str, schema: dict[str, pl.DataType]) -> pl.DataFrame:
+        cursor, parts = self._connection.execute(query), [pl.DataFrame(schema=schema)]
+        while batch := cursor.fetchmany(_BATCH_ROWS):
+            parts.append(pl.DataFrame(batch, schema, orient="row"))
+        return pl.concat(parts, rechunk=True)
+
+    def strings(self, ids: pl.Series) -> pl.DataFrame:
+        """The `id` and `name` of each distinct id."""
+        wanted = ",".join(map(str, ids.drop_nulls().unique()))
+        found = self.read("StringIds", "id", "value", f"id IN ({wanted})").unique("id")
+        return found.rename({"value": "name"})
+
+    def named(self, table: pl.DataFrame, column: str, name: pl.Expr | None = None) -> pl.DataFrame:
+        """Replace a column of string ids by `name`. An expression may tidy the distinct names."""
+        names = self.strings(table[column])
+        names = names.with_columns((pl.col("name") if name is None else name).cast(pl.Categorical))
+        joined = table.join(names, left_on=column, right_on="id", how="left", maintain_order="left")
+        return joined.drop(column).with_columns(pl.col("name").fill_null("(no name)"))
+
+
+@contextmanager
+def open_export(path: Path) -> Iterator[Export]:
+    """Whatever SQLite raises while the export is read becomes a TraceError."""
+    _refuse_cut_short(path)
+    # As immutable, it needs no lock and no journal, so nothing is written beside it.
+    address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+    try:
+        with closing(sqlite3.connect(address, uri=True)) as connection:
+            connection.text_factory = lambda text: text.decode(errors="replace")
+            export = Export(connection)
+            if export.tables.isdisjoint(_OWN_TABLES):
+                raise NotATraceError("is an SQLite database, but not an Nsight Systems export")
+            yield export
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        reason = error if isinstance(error, sqlite3.Error) else "its schema is not text"
+        raise TraceError(
+            f"the SQLite database is damaged ({reason}); copy or export it again"
+        ) from None
+
+
+def _refuse_cut_short(path: Path) -> None:
+    with path.open("rb") as file:
+        header = file.read(100)
+    page_size, pages = int.from_bytes(header[16:18]), int.from_bytes(header[28:32])
+    expected, size = (65_536 if page_size == 1 else page_size) * pages, path.stat().st_size
+    count_is_valid = header[24:28] == header[92:96]
+    if len(header) < 100 or (count_is_valid and size < expected):
+        of = f" of {expected:,}" if size < expected else ""
+        raise TraceError(f"the SQLite database is cut short at {size:,}{of} bytes; copy it again")

@@ -1,0 +1,120 @@
+"""Kernels, copies, memsets and whole graphs, and the waits between streams."""
+
+import polars as pl
+
+from tracelyzer import _tables
+from tracelyzer._importers.nsight.database import CUPTI, Export
+
+_PLACE = "process start end deviceId contextId streamId correlationId"
+_RENAMED = {"deviceId": "device", "streamId": "stream", "correlationId": "correlation"}
+_PEER_COPY, _UNIFIED_PEER_COPY = 10, 13
+_COPY_KINDS = {
+    1: ("HtoD", "host_to_device"),
+    2: ("DtoH", "device_to_host"),
+    3: ("HtoA", "host_to_device"),
+    4: ("AtoH", "device_to_host"),
+    5: ("AtoA", "on_device"),
+    6: ("AtoD", "on_device"),
+    7: ("DtoA", "on_device"),
+    8: ("DtoD", "on_device"),
+    9: ("HtoH", "on_device"),
+    _PEER_COPY: ("PtoP", "peer"),
+    11: ("Unified HtoD", "page_migration"),
+    12: ("Unified DtoH", "page_migration"),
+    _UNIFIED_PEER_COPY: ("Unified DtoD", "page_migration"),
+}
+_PAGEABLE = 0
+_MEMORY_KINDS = {_PAGEABLE: "Pageable", 1: "Pinned", 2: "Device", 3: "Array", 4: "Managed"}
+_MEMORY_KINDS |= {5: "Device", 6: "Managed"}
+_STREAM_WAITS_ON_EVENT = 2
+
+
+def read_gpu_ops(export: Export) -> pl.DataFrame:
+    """With `process` and `contextId`, and without the columns of collectives."""
+
+    def plain(table: str, more: str, kind: str, name: str) -> pl.DataFrame:
+        return export.read(CUPTI + table, f"{_PLACE} {more}").with_columns(
+            kind=pl.lit(kind, _tables.OP_KIND), name=pl.lit(name, pl.Categorical)
+        )
+
+    parts = [
+        _kernels(export),
+        _copies(export),
+        plain("MEMSET", "bytes", "memset", "Memset"),
+        plain("GRAPH_TRACE", "", "graph", "CUDA graph"),
+    ]
+    ops = pl.concat(parts, how="diagonal").rename(_RENAMED)
+    return ops.with_columns(pl.col("device", "stream").fill_null(0))
+
+
+def _kernels(export: Export) -> pl.DataFrame:
+    # The short name can be just "kernel".
+    table = CUPTI + "KERNEL"
+    name = "demangledName" if "demangledName" in export.columns(table) else "shortName"
+    kernels = export.named(export.read(table, f"{_PLACE} {name}"), name)
+    return kernels.with_columns(kind=pl.lit("kernel", _tables.OP_KIND))
+
+
+def _copies(export: Export) -> pl.DataFrame:
+    facts = ["copyKind", "srcKind", "dstKind"]
+    copies = export.read(
+        CUPTI + "MEMCPY", f"{_PLACE} bytes srcDeviceId dstDeviceId {' '.join(facts)}"
+    ).rename({"srcDeviceId": "from_device", "dstDeviceId": "to_device"})
+    crosses = (pl.col("copyKind") == 8) & (pl.col("from_device") != pl.col("to_device"))
+    copies = copies.with_columns(copyKind=pl.when(crosses).then(_PEER_COPY).otherwise("copyKind"))
+    described = pl.DataFrame(
+        [(*one, *_describe(*one)) for one in copies.select(facts).unique().iter_rows()],
+        dict.fromkeys(facts, pl.Int64) | {"name": pl.String, "route": pl.String},
+        orient="row",
+    ).with_columns(
+        pl.col("name").cast(pl.Categorical),
+        pl.col("route").cast(_tables.ROUTE),
+        kind=pl.lit("copy", _tables.OP_KIND),
+        pageable=pl.col("name").str.contains(_MEMORY_KINDS[_PAGEABLE]),
+    )
+    return copies.join(described, facts, "left", nulls_equal=True).drop(facts)
+
+
+def _describe(kind: int, source: int, target: int) -> tuple[str, str]:
+    """The name that PyTorch's profiler gives the same copy, and its route."""
+    direction, route = _COPY_KINDS.get(kind, ("of unknown kind", "on_device"))
+    ends = " -> ".join(_MEMORY_KINDS.get(end, "Unknown") for end in (source, target))
+    return f"Memcpy {direction} ({ends})", route
+
+
+def read_stream_waits(export: Export, ops: pl.DataFrame) -> pl.DataFrame:
+    """A stream waits for the latest earlier record of an event."""
+    place = "process contextId streamId correlationId eventId eventSyncId"
+    waits = export.read(CUPTI + "SYNCHRONIZATION", f"{place} syncType deprecatedSyncType")
+    # An older report, exported again, has the type in the other column.
+    kind = pl.coalesce(pl.col("syncType").replace(0, None), "deprecatedSyncType")
+    # The rows' own deviceId is 0 whatever the GPU, so it is taken from the context's work.
+    devices = ops.select("process", "contextId", "device").unique(["process", "contextId"])
+
+    def placed(table: pl.DataFrame) -> pl.DataFrame:
+        table = table.drop_nulls(["correlationId", "eventId"])
+        return table.join(devices, ["process", "contextId"]).sort("correlationId")
+
+    same_record = pl.col("eventSyncId") == pl.col("eventSyncId_on")
+    return (
+        placed(waits.filter(kind == _STREAM_WAITS_ON_EVENT))
+        .join_asof(
+            placed(export.read(CUPTI + "CUDA_EVENT", place)),
+            on="correlationId",
+            by=["process", "eventId"],
+            suffix="_on",
+            coalesce=False,
+            check_sortedness=False,
+        )
+        .filter(same_record.fill_null(True))
+        .select(
+            "process",
+            "device",
+            stream="streamId",
+            correlation="correlationId",
+            on_device="device_on",
+            on_stream="streamId_on",
+            on_correlation="correlationId_on",
+        )
+        .drop_nulls()
+    )

@@ -1,0 +1,196 @@
+"""Splits an export's tables by process. Ids of every kind are unique only within one."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from tracelyzer import _tables
+from tracelyzer._errors import TraceError
+from tracelyzer._importers.nsight import gpu, host, nccl
+from tracelyzer._importers.nsight.database import ID_BITS, Export, open_export
+from tracelyzer._importers.nsight.diagnostics import read_diagnostics, remarks
+from tracelyzer._importers.nsight.metadata import GpuTable, launcher_ranks, read_session
+from tracelyzer._importers.nsight.metrics import read_metrics
+from tracelyzer._importers.numbers import MAX_TIME_NS
+from tracelyzer._tables import Origin, Process, Profiler, Remark, conform, ints
+
+_NSIGHT = Profiler(
+    "Nsight Systems",
+    {
+        "gpu": (
+            "Capture with nsys profile --trace=cuda,nvtx,osrt --cuda-graph-trace=node. If the "
+            "workers are forked, add --trace-fork-before-exec=true; with --capture-range, check "
+            "that the range was entered."
+        ),
+        "host": (
+            "Capture again with --trace=cuda,nvtx,osrt,python-gil and NVTX ranges around the "
+            "host's work (for PyTorch, --pytorch=autograd-nvtx)."
+        ),
+        "stream_waits": "Capture with --cuda-event-trace=true to record waits between streams.",
+        "graph_nodes": "Capture again with nsys profile --cuda-graph-trace=node.",
+    },
+)
+_NO_PAYLOADS = Remark(
+    "The export lacks NCCL's sizes and communicators. Give the report itself, or export it with "
+    "nsys export --include-json=true.",
+    "no_collective_sizes",
+)
+
+
+def read_export(path: Path, label: str) -> list[Process]:
+    with open_export(path) as export:
+        reader = _Reader(export, label)
+        processes = [reader.process(number) for number in reader.worth_reading()]
+        return _with_ranks(export, processes, reader.unnamed_ranks)
+
+
+class _Reader:
+    def __init__(self, export: Export, label: str) -> None:
+        self._label = label
+        self._session = read_session(export)
+        self._gpus = GpuTable(export)
+        self._diagnostics = read_diagnostics(export)
+        self._has_payloads = len(export.read("NVTX_PAYLOAD_SCHEMAS", "schemaId")) > 0
+        self._untimed: Counter[int] = Counter()
+        self.unnamed_ranks: dict[int | None, list[tuple[int, int]]] = {}
+
+        ops = gpu.read_gpu_ops(export)
+        self._stream_waits = _ByProcess(gpu.read_stream_waits(export, ops))
+        self._ops = _ByProcess(self._timed(ops))
+        self._calls = _ByProcess(self._timed(host.read_calls(export)))
+        ranges = self._timed(host.read_ranges(export), open_ended=True)
+        self._nccl = _ByProcess(nccl.nccl_ranges(ranges))
+        system = self._timed(host.read_system_spans(export))
+        self._spans = _ByProcess(pl.concat([ranges.drop("payload"), system], how="diagonal"))
+        self._metrics = read_metrics(export).with_columns(time=self._on_wall_clock("start"))
+
+    def _on_wall_clock(self, column: str) -> pl.Expr:
+        time = pl.col(column).cast(pl.Int128) + self._session.to_wall_clock
+        return pl.when(time.is_between(0, MAX_TIME_NS)).then(time).cast(pl.Int64)
+
+    def _timed(self, table: pl.DataFrame, open_ended: bool = False) -> pl.DataFrame:
+        table = table.with_columns(
+            pl.col("process").fill_null(0),
+            start=self._on_wall_clock("start"),
+            end=self._on_wall_clock("end"),
+        )
+        if open_ended:
+            stop = self._session.start + (self._session.duration or 0)
+            table = table.with_columns(pl.col("end").fill_null(stop))
+        timed = pl.col("start").is_not_null() & pl.col("end").is_not_null()
+        self._untimed.update(dict(table.filter(~timed)["process"].value_counts().iter_rows()))
+        return table.filter(timed).with_columns(end=pl.max_horizontal("start", "end"))
+
+    def worth_reading(self) -> list[int]:
+        """Those that use CUDA or mark ranges; else the busiest. The rest are shells and helpers."""
+
+        def count(process: int, layers: list[str]) -> int:
+            return int(self._spans[process]["layer"].is_in(layers).sum())
+
+        marking = [one for one in self._spans.numbers if count(one, ["annotation", "operator"])]
+        if chosen := sorted({*self._ops.numbers, *self._calls.numbers, *marking}):
+            return chosen
+        busiest = max(self._spans.numbers, key=lambda one: count(one, ["os_call"]), default=0)
+        if not count(busiest, ["os_call"]):
+            raise TraceError(f"no CUDA activity was recorded. {_NSIGHT.capture['gpu']}")
+        return [busiest]
+
+    def process(self, number: int) -> Process:
+        ops, calls, spans = self._ops[number], self._calls[number], self._spans[number]
+        ranges, pid = self._nccl[number], number % (1 << ID_BITS)
+        gpus = self._gpus.of(number, ops["device"].unique().sort().to_list())
+        membership = nccl.membership(ranges)
+        if membership.unnamed:
+            self.unnamed_ranks[pid] = membership.unnamed
+        stated = nccl.stated_collectives(ranges, calls, ops)
+        ops = ops.join(stated, "correlation", "left", suffix="_stated")
+        ops = ops.with_columns(bytes=pl.coalesce("bytes", "bytes_stated"))
+        devices = pl.DataFrame(
+            {"device": list(gpus), "gpu": [one.id for one in gpus.values()]},
+            {"device": pl.Int64, "gpu": pl.Int64},
+        )
+        said = remarks(self._diagnostics, number)
+        if self._has_payloads and nccl.lacks_payloads(ranges):
+            said.append(_NO_PAYLOADS)
+        relevant = host.relevant_spans(spans, calls)
+        return Process(
+            origin=Origin(
+                file=self._label,
+                profiler=_NSIGHT,
+                host=self._session.host,
+                session=self._session.start,
+                pid=pid,
+                communicators=membership.communicators,
+                gpu_models={device: one.model for device, one in gpus.items() if one.model},
+                gpu_addresses={device: one.address for device, one in gpus.items() if one.address},
+            ),
+            recorded=self._recorded(ops, calls, relevant),
+            gpu_ops=conform(ops, _tables.GPU_OPS).sort("start", "correlation", "end", "stream"),
+            calls=conform(calls, _tables.CALLS).sort("start", "correlation"),
+            spans=conform(relevant, _tables.SPANS),
+            stream_waits=conform(self._stream_waits[number], _tables.STREAM_WAITS),
+            counters=conform(self._metrics.join(devices, "gpu"), _tables.COUNTERS).drop_nulls(),
+            dropped=+Counter({"without a time": self._untimed[number]}),
+            states_traced=frozenset(spans["layer"].unique()).intersection(_tables.THREAD_STATES),
+            remarks=said,
+        )
+
+    def _recorded(self, *tables: pl.DataFrame) -> tuple[int, int]:
+        session = self._session
+        if session.duration:
+            return session.start, session.start + session.duration
+        times = pl.concat(table.select("start", "end") for table in tables)
+        return int(ints(times, "start").min()), int(ints(times, "end").max())
+
+
+class _ByProcess:
+    def __init__(self, table: pl.DataFrame) -> None:
+        self._empty = table.clear()
+        self._parts = table.partition_by("process", as_dict=True)
+        self.numbers: list[int] = sorted(number for (number,) in self._parts)
+
+    def __getitem__(self, number: int) -> pl.DataFrame:
+        return self._parts.get((number,), self._empty)
+
+
+def _with_ranks(
+    export: Export, processes: list[Process], unnamed: dict[int | None, list[tuple[int, int]]]
+) -> list[Process]:
+    """Ranks from communicators without an id, unless the launcher tells of a larger job.
+
+    Communicators with ids are matched across files, in a later stage.
+    """
+
+    def place(process: Process) -> tuple[int, str]:
+        device = int(process.gpu_ops["device"].mode().sort()[0]) if len(process.gpu_ops) else 0
+        return device, process.origin.gpu_addresses.get(device, "")
+
+    workers = [one for one in processes if len(one.gpu_ops)] or processes[:1]
+    workers.sort(key=place)
+    ranks = launcher_ranks(export, len(workers))
+    seats = [unnamed[one.origin.pid][0] for one in workers if one.origin.pid in unnamed]
+    is_one_job = len(set(seats)) == len(workers) and len({size for size, _ in seats}) == 1
+    if is_one_job and seats[0][0] >= (ranks[0][1] or 0):
+        ranked = [_seated(worker, unnamed[worker.origin.pid]) for worker in workers]
+    else:
+        ranked = [
+            replace(worker, origin=replace(worker.origin, rank=rank, world_size=size))
+            for worker, (rank, size) in zip(workers, ranks, strict=True)
+        ]
+    return ranked + [one for one in processes if all(one is not worker for worker in workers)]
+
+
+def _seated(process: Process, seats: list[tuple[int, int]]) -> Process:
+    """Where there is only one communicator, every NCCL call was made on it."""
+    (size, rank), *others = seats
+    origin = replace(process.origin, rank=rank, world_size=size)
+    if others:
+        return replace(process, origin=origin)
+    group = pl.when(pl.col("collective").is_not_null()).then(pl.lit("all", pl.Categorical))
+    return replace(
+        process,
+        origin=replace(origin, groups={"all": tuple(range(size))}),
+        gpu_ops=process.gpu_ops.with_columns(group=group),
+    )

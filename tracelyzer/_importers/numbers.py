@@ -1,0 +1,13 @@
+"""Numbers from a trace, which may be written in any form or be absurd."""
+
+import re
+
+MAX_RANKS = 1 << 20
+MAX_TIME_NS = 2**61
+
+
+def integer(value: object, limit: int = 2**62) -> int | None:
+    """A number from zero up to the limit, however it is written."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
+        value = int(value)
+    return int(value) if isinstance(value, int | float) and 0 <= value < limit else None

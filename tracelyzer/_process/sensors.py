@@ -1,0 +1,69 @@
+"""Figures that only some profilers allow: the launching thread's state, and GPU metrics."""
+
+import numpy as np
+import polars as pl
+
+from tracelyzer import _result
+from tracelyzer._intervals import covered_before, union
+from tracelyzer._process.figures import top_names
+from tracelyzer._process.host import HostActivity
+from tracelyzer._process.ledger import Bubbles, cut_by_thread, gap_owners
+from tracelyzer._process.threads import BLOCKED, GIL, OFF_CORE, PREEMPTED, RUNNING
+from tracelyzer._tables import METRICS, ints
+
+_MOSTLY_COMPUTE = 0.9
+"""A sample speaks for the kernels only if they fill this much of it."""
+
+
+def launch_thread(
+    ops: pl.DataFrame, bubbles: Bubbles, host: HostActivity
+) -> _result.LaunchThread | None:
+    """How the launching thread spent the launch gaps, from the first operation on."""
+    states = host.states
+    if not states.traced:
+        return None
+    owners = gap_owners(ops, bubbles, host)
+    start = np.maximum(owners.start, ops["start"][0])
+    pieces = cut_by_thread(states.of, start, owners.end, owners.value)
+    length, blocked = pieces.end - pieces.start, pieces.value >= BLOCKED
+
+    def total(layer: str, *values: int) -> int | None:
+        return int(length[np.isin(pieces.value, values)].sum()) if layer in states.traced else None
+
+    calls = {"name": states.names.gather(pieces.value[blocked] - BLOCKED), "time": length[blocked]}
+    return _result.LaunchThread(
+        running_ns=int(length[pieces.value == RUNNING].sum()),
+        blocked_ns=int(length[blocked].sum()),
+        gil_ns=total("gil", GIL),
+        off_core_ns=total("off_core", PREEMPTED, OFF_CORE),
+        blocking_calls=top_names(pl.DataFrame(calls)),
+    )
+
+
+def gpu_metrics(ops: pl.DataFrame, counters: pl.DataFrame) -> list[_result.Metric]:
+    """From the first operation to the last."""
+    samples = counters.filter(pl.col("name").is_in(list(METRICS))).sort("time")
+    if not len(samples):
+        return []
+    samples = samples.with_columns(since=pl.col("time").shift().over("name")).filter(
+        pl.col("time") > ops["start"][0], pl.col("since") < ints(ops, "end").max()
+    )
+    compute = ops.filter(pl.col("class") == "compute")
+    busy = union(ints(compute, "start"), ints(compute, "end"))
+    since, until = ints(samples, "since"), ints(samples, "time")
+    filled = covered_before(*busy, until) - covered_before(*busy, since)
+    value = pl.col("value")
+    totals = (
+        samples.with_columns(
+            filled=pl.Series(filled * (filled >= _MOSTLY_COMPUTE * (until - since)))
+        )
+        .group_by("name")
+        .agg(
+            mean=value.mean().round(1),
+            max=value.max(),
+            in_compute=value.filter(pl.col("filled") > 0).mean().round(1),
+            share=(pl.col("filled").sum() / max(int((busy[1] - busy[0]).sum()), 1)).round(4),
+            samples=pl.len(),
+        )
+    )
+    return [_result.Metric(*row) for row in totals.sort("name").iter_rows()]
