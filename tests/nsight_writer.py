@@ -44,7 +44,7 @@ class Export:
     def nccl(self, trace, name, start, end, payload=None, thread=100):
         """An NVTX range of NCCL's, in microseconds."""
         place = self._place(trace, {"ts": start, "dur": end - start, "tid": thread})
-        text = payload and json.dumps(payload)
+        text = json.dumps(payload) if payload else None
         self.add("NVTX_EVENTS", **place, eventType=59, textId=self.string(name), jsonText=text)
 
     def environment(self, **variables):
@@ -96,7 +96,7 @@ class Export:
     def _communicators(self, trace, inits):
         """Kernels that state their group get a range around their launch, unless in a graph."""
         launches = {
-            event["args"]["correlation"]: event
+            event["args"].get("correlation"): event
             for event in trace.events
             if event["name"] == "cudaLaunchKernel"
         }
@@ -112,7 +112,7 @@ class Export:
                 self.nccl(trace, name, call["ts"] - 0.5, end, payload)
         if inits:
             job = trace.header["distributedInfo"]
-            device = next(event["pid"] for event in trace.events if event["cat"] == "kernel")
+            device = next(e["pid"] for e in trace.events if e["cat"] in ("kernel", "graph"))
             for ranks in (group["ranks"] for group in job["pg_config"]):
                 payload = {COMMUNICATOR: communicator_id(ranks), "No. of ranks": len(ranks)}
                 payload |= {"Rank": ranks.index(job["rank"]), "CUDA device": device}

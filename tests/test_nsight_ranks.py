@@ -39,6 +39,7 @@ def by_host(traces, each, **options):
         (replace(BASE, slow_gpus={1: 2}, allocator_churn={3: 900}, weight_upload=200), 4, True),
         (replace(STALLED, tp=2, pp=2), 2, True),
         (replace(STALLED, tp=2, pp=3), 6, False),
+        (replace(STALLED, tp=2, pp=2, graphs=True), 4, False),
         (replace(STALLED, tp=2, dp=2), 4, False),
     ],
 )

@@ -135,7 +135,8 @@ def _distinct(*columns: Ints) -> Ints:
 def _previous_greater(values: Ints) -> Ints:
     """For each value, the index of the nearest greater one before it, by pointer jumping."""
     pointer = np.arange(len(values)) - 1
-    moving = np.arange(1, len(values))
+    pointer[values == np.maximum.accumulate(values)] = NONE
+    moving = np.flatnonzero(pointer != NONE)
     while len(moving):
         moving = moving[(pointer[moving] != NONE) & (values[pointer[moving]] <= values[moving])]
         pointer[moving] = pointer[pointer[moving]]

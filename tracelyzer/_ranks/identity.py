@@ -23,11 +23,12 @@ def identify(processes: Sequence[ProcessSummary]) -> list[list[Worker]]:
     by_process = [[Worker(one, lane, one.origin) for lane in one.lanes] for one in processes]
     members: dict[str, list[Worker]] = defaultdict(list)
     for workers in by_process:
-        for worker in sorted(workers, key=lambda worker: worker.device):
+        for worker in workers:
             for key in _communicators(worker):
                 members[key].append(worker)
-    stand_ins, absent = count(FIRST_STAND_IN), count(-1, -1)
-    for linked, keys in _linked([w for workers in by_process for w in workers], members):
+    everyone = [worker for workers in by_process for worker in workers]
+    stand_ins, absent = dict(zip(everyone, count(FIRST_STAND_IN))), count(-1, -1)
+    for linked, keys in _linked(everyone, members):
         ranks, size = _from_communicator(linked, keys, members) or _from_launcher(linked, stand_ins)
         for worker, rank in zip(linked, ranks, strict=True):
             worker.origin = replace(worker.origin, rank=rank, world_size=size, groups={})
@@ -89,7 +90,9 @@ def _from_communicator(
     return [by_worker[worker] for worker in linked], size
 
 
-def _from_launcher(linked: list[Worker], stand_ins: Iterator[int]) -> tuple[list[int], int | None]:
+def _from_launcher(
+    linked: list[Worker], stand_ins: dict[Worker, int]
+) -> tuple[list[int], int | None]:
     """A process that drives several GPUs stands for as many ranks."""
     ranks, sizes = [], set()
     for _, own in groupby(linked, lambda worker: id(worker.process)):
@@ -100,9 +103,7 @@ def _from_launcher(linked: list[Worker], stand_ins: Iterator[int]) -> tuple[list
             ranks += [origin.rank * len(workers) + devices.index(one.device) for one in workers]
     if len(set(ranks)) == len(linked) and len(sizes) == 1:
         return ranks, sizes.pop()
-    order = sorted(linked, key=lambda worker: (worker.origin.host or "", worker.device))
-    numbers = dict(zip(order, stand_ins, strict=False))
-    return [numbers[worker] for worker in linked], None
+    return [stand_ins[worker] for worker in linked], None
 
 
 def _state_group(key: str, members: list[Worker], absent: Iterator[int]) -> None:

@@ -10,7 +10,6 @@ from tracelyzer._ranks.alignment import align
 from tracelyzer._ranks.clocks import WorkerClock, align_clocks
 from tracelyzer._ranks.identity import identify
 from tracelyzer._ranks.workers import Worker
-from tracelyzer._tables import Origin
 
 Item = TypeVar("Item")
 Range = tuple[int, int]
@@ -52,7 +51,7 @@ class Job:
 def find_runs(processes: Sequence[ProcessSummary]) -> list[list[Job]]:
     """The runs, earliest first. The jobs of a run were recorded at the same time."""
     by_size = defaultdict(list)
-    identified = identify(sorted(processes, key=lambda one: _identity(one, one.origin)))
+    identified = identify(sorted(processes, key=lambda one: _identity(one, one.origin.rank)))
     for workers in sorted(identified, key=_first_identity):
         by_size[workers[0].origin.world_size].append(workers)
     jobs = [
@@ -66,15 +65,15 @@ def find_runs(processes: Sequence[ProcessSummary]) -> list[list[Job]]:
 
 
 def _first_identity(workers: list[Worker]) -> _Identity:
-    return _identity(workers[0].process, workers[0].origin)
+    return _identity(workers[0].process, workers[0].job_rank)
 
 
-def _identity(process: ProcessSummary, origin: Origin) -> _Identity:
+def _identity(process: ProcessSummary, rank: int | None) -> _Identity:
     """An order that file names and file order do not affect."""
-    gpu = process.lanes[0].gpu
+    origin, gpu = process.origin, process.lanes[0].gpu
     return (
-        origin.rank is None,
-        origin.rank or 0,
+        rank is None,
+        rank or 0,
         bool(gpu and gpu.unused),
         origin.host or "",
         gpu.device if gpu else 0,
@@ -88,7 +87,7 @@ def _split_repeated_ranks(cohort: list[list[Worker]]) -> list[list[Worker]]:
     """Where a rank occurs twice there are two jobs. Each process joins the one it fits best."""
     by_rank = defaultdict(list)
     for workers in cohort:
-        by_rank[workers[0].origin.rank].append(workers)
+        by_rank[workers[0].job_rank].append(workers)
     unranked = [worker for workers in by_rank.pop(None, []) for worker in workers]
     if all(len(rivals) == 1 for rivals in by_rank.values()):
         return [[worker for (workers,) in by_rank.values() for worker in workers] + unranked]
