@@ -29,6 +29,11 @@ from tracelyzer._importers.nsight import convert
 from tracelyzer._text import shortened
 
 REPORT_HEAD = b"NVIDIA Tegra Profiler Report 1.\n"
+OWNERS = [
+    (CUPTI + "KERNEL", "globalPid"),
+    (CUPTI + "RUNTIME", "globalTid"),
+    ("NVTX_EVENTS", "globalTid"),
+]
 SECRET = "planted-0f3a9c71"
 PROGRAM = """
 import os, sys, threading, time
@@ -127,12 +132,42 @@ def test_random_damage_gives_a_result_or_a_message(export, seed):
     assert "Bottleneck" in done.stdout or done.stderr.startswith(f"Error: {export}: ")
 
 
+def test_an_export_without_names_is_refused(export):
+    with closing(sqlite3.connect(export)) as database, database:
+        database.execute("DELETE FROM StringIds")
+    assert "lost their names" in refusal(export)
+
+
+def test_a_scrubbed_copy_and_shared_helpers_are_counted_once(export):
+    def edited(name, *statements):
+        path = shutil.copy(export, export.with_name(name))
+        with closing(sqlite3.connect(path)) as database, database:
+            for statement in statements:
+                database.execute(statement)
+        return path
+
+    helper = "INSERT INTO NVTX_EVENTS (start, end, eventType, text) VALUES (5, 9, 59, 'no thread')"
+    whole = edited("whole", helper)
+    scrubbed = edited("whole.sqlite", helper, "UPDATE TARGET_INFO_SYSTEM_ENV SET value = 'host0'")
+    halves = [
+        edited(
+            f"half{odd}",
+            *(f"DELETE FROM {table} WHERE ({owner} >> 24) % 2 = {odd}" for table, owner in OWNERS),
+            helper,
+        )
+        for odd in (0, 1)
+    ]
+    for paths in ([whole, scrubbed], halves):
+        result = tracelyzer.analyze(paths)
+        assert (len(result.gpus), len(result.host_processes), warnings(result)) == (2, 1, {})
+
+
 def test_without_nsys_the_error_gives_the_command_to_run(no_nsys, tmp_path):
     (report := tmp_path / "my run.nsys-rep").write_bytes(REPORT_HEAD)
     assert refusal(report).endswith(
         "nsys was not found (set --nsys or TRACELYZER_NSYS). Export it where it was made, and give "
         "the export: nsys export --type sqlite --include-json=true "
-        "-o 'my run.sqlite' 'my run.nsys-rep'"
+        "--force-overwrite=true 'my run.nsys-rep'"
     )
     assert "--nsys is gone, which is not a program" in refusal(report, nsys="gone")
 
@@ -156,7 +191,7 @@ def test_an_nsys_that_fails_is_explained(no_nsys, tmp_path, said, words):
     (report := tmp_path / "a.qdrep").write_bytes(REPORT_HEAD)
     fake_nsys(tmp_path / "bin" / "nsys", "2023.1.1", f"echo '{said}' >&2; exit 1")
     assert words in refusal(report)
-    assert refusal(report).endswith("-o a.sqlite a.qdrep")
+    assert refusal(report).endswith(" a.qdrep")
 
 
 def test_other_installs_are_tried_and_an_old_one_gets_no_new_option(no_nsys, export, tmp_path):

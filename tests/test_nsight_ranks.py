@@ -8,6 +8,7 @@ from tests.builder import ALL_REDUCE, SEND_RECEIVE, Trace
 from tests.nsight_writer import COMMUNICATOR, CUPTI, Export
 from tests.reading import percent, verdict, warnings
 from tests.simulator import Scenario, record_graphs_whole, simulate
+from tests.simulator.worker import START
 
 BASE = Scenario(steps=5, layers=3, collective_arguments=True)
 STALLED = replace(BASE, stalls={2: 1500})
@@ -24,7 +25,10 @@ def traces_of(scenario):
 
 def by_host(traces, each, **options):
     starts = range(0, len(traces), each)
-    return [Export(*traces[at : at + each], session_start_us=777 * at, **options) for at in starts]
+    return [
+        Export(*traces[at : at + each], session_start_us=START - 500 - 7 * at, **options)
+        for at in starts
+    ]
 
 
 @pytest.mark.parametrize(
@@ -107,14 +111,24 @@ def test_a_stage_whose_partner_is_absent_says_so(analyse_exports):
     assert "missing_ranks" in warnings(result)
 
 
-def test_successive_reports_are_not_one_job(analyse_exports):
-    later = [trace.shift(60e6) for trace in traces_of(replace(STALLED, seed=5))]
-    runs = Export(*traces_of(BASE)), Export(*later, session_start_us=60_000_000)
-    for row in runs[1].tables["NVTX_EVENTS"]:
-        row["jsonText"] = row.get("jsonText") and row["jsonText"].replace(": 922", ": 822")
-    result = analyse_exports(*runs)
+def test_successive_captures_of_the_same_processes_are_not_one_job(analyse_exports):
+    later = [trace.shift(60e6) for trace in traces_of(STALLED)]
+    result = analyse_exports(
+        Export(*traces_of(STALLED)), Export(*later, session_start_us=60_000_000)
+    )
     assert verdict(result) == ("cpu", [2])
     assert [gpu.rank for gpu in result.gpus] == [0, 1, 2, 3]
+    assert warnings(result).keys() == {"several_runs"}
+
+
+def test_a_communicator_of_unstated_size_may_reach_absent_ranks(analyse_exports):
+    export = Export(*traces_of(STALLED)[:2]).environment(PMI_RANK=0, PMI_SIZE=2)
+    assert verdict(analyse_exports(export)) == ("unknown", [])
+
+
+def test_a_lone_program_in_a_batch_script_lacks_no_ranks(analyse_exports):
+    export = Export(*traces_of(replace(BASE, tp=1))).environment(SLURM_PROCID=0, SLURM_NTASKS=8)
+    assert warnings(analyse_exports(export)) == {}
 
 
 def test_one_process_that_drives_two_gpus_in_nccl_groups(analyse_exports):

@@ -64,13 +64,12 @@ def _usable(
         raise TraceError(f"{shown(inputs[0])}: holds no usable trace; {errors[0]}")
 
     unique: dict[object, tuple[InputFile, ProcessSummary]] = {}
-    copies = {}
+    copies = []
     for file, processes in sorted(read, key=lambda one: sum(len(p.remarks) for p in one[1])):
-        for process in processes:
-            first, _ = unique.setdefault(_fingerprint(process), (file, process))
-            if first.capture != file.capture:
-                copies[file] = f"{file.label}: is a copy of {first.label}"
-    return [process for _, process in unique.values()], [*map(str, errors), *copies.values()]
+        firsts = [unique.setdefault(_fingerprint(one), (file, one))[0] for one in processes]
+        if all(first.capture != file.capture for first in firsts):
+            copies.append(f"{file.label}: is a copy of {firsts[0].label}")
+    return [process for _, process in unique.values()], [*map(str, errors), *copies]
 
 
 def _fingerprint(process: ProcessSummary) -> object:
@@ -78,7 +77,7 @@ def _fingerprint(process: ProcessSummary) -> object:
     lanes = tuple(
         (lane.active, lane.gpu and (lane.gpu.device, lane.gpu.activity)) for lane in process.lanes
     )
-    return origin.host, origin.pid, origin.session or origin.rank, process.recorded, lanes
+    return origin.session or (origin.host, origin.rank), origin.pid, process.recorded, lanes
 
 
 def _analyse(processes: list[ProcessSummary], skipped: list[str]) -> Run:

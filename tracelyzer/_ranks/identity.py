@@ -4,7 +4,7 @@ Groups are sets of job ranks, so every member needs a number. Where none is stat
 serves that is never shown, and a member that is not in the input gets a negative one.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, groupby
@@ -32,8 +32,10 @@ def identify(processes: Sequence[ProcessSummary]) -> list[list[Worker]]:
         ranks, size = _from_communicator(linked, keys, members) or _from_launcher(linked, stand_ins)
         for worker, rank in zip(linked, ranks, strict=True):
             worker.origin = replace(worker.origin, rank=rank, world_size=size, groups={})
-        for key in keys:
-            _state_group(key, members[key], absent)
+    present = Counter(worker.origin.world_size for worker in everyone if _communicators(worker))
+    for key, group in members.items():
+        size = group[0].origin.world_size
+        _state_group(key, group, absent, lacks_ranks=present[size] < (size or 0))
     for workers in by_process:  # a process is in one job, with all its GPUs
         known = next((worker.origin for worker in workers if _communicators(worker)), None)
         for worker in workers:
@@ -106,12 +108,14 @@ def _from_launcher(
     return [stand_ins[worker] for worker in linked], None
 
 
-def _state_group(key: str, members: list[Worker], absent: Iterator[int]) -> None:
+def _state_group(key: str, members: list[Worker], absent: Iterator[int], lacks_ranks: bool) -> None:
     """Write a communicator as a group of job ranks, and its peers as job ranks."""
     members = sorted(members, key=lambda worker: worker.origin.rank or 0)
     ranks = [worker.origin.rank or 0 for worker in members]
-    # A communicator of one rank runs no collective.
-    size = max(_size(key, members) or 2, len(members))
+    # Of unstated size, it may reach the job's absent ranks. With one rank it would run nothing.
+    size = max(
+        _size(key, members) or len(members) + (lacks_ranks or len(members) == 1), len(members)
+    )
     seats = _seats(key, members) or _seats_by_order(key, members, size)
     is_the_job = seats == ranks and size == members[0].origin.world_size
     present = dict(zip(seats or range(size), ranks, strict=False))

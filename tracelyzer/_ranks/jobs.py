@@ -50,18 +50,35 @@ class Job:
 
 def find_runs(processes: Sequence[ProcessSummary]) -> list[list[Job]]:
     """The runs, earliest first. The jobs of a run were recorded at the same time."""
+    jobs = [job for capture in _captures(processes) for job in _jobs(capture)]
+    runs = _overlapping(jobs, lambda job: job.recorded)
+    return [sorted(run, key=lambda job: _first_identity(job.workers)) for run in runs]
+
+
+def _captures(processes: Sequence[ProcessSummary]) -> list[list[ProcessSummary]]:
+    """A live process can be captured again, with the same communicators. Keep the times apart."""
+    by_process = defaultdict(list)
+    by_turn: dict[int, list[ProcessSummary]] = defaultdict(list)
+    for process in processes:
+        origin = process.origin
+        by_process[(origin.host, origin.pid) if origin.session else id(process)].append(process)
+    for repeats in by_process.values():
+        for turn, together in enumerate(reversed(_overlapping(repeats, lambda one: one.recorded))):
+            by_turn[turn] += together
+    return list(by_turn.values())
+
+
+def _jobs(processes: Sequence[ProcessSummary]) -> list[Job]:
     by_size = defaultdict(list)
     identified = identify(sorted(processes, key=lambda one: _identity(one, one.origin.rank)))
     for workers in sorted(identified, key=_first_identity):
         by_size[workers[0].origin.world_size].append(workers)
-    jobs = [
+    return [
         job
         for cohort in by_size.values()
         for workers in _split_repeated_ranks(cohort)
         for job in _split_in_time(workers)
     ]
-    runs = _overlapping(jobs, lambda job: job.recorded)
-    return [sorted(run, key=lambda job: _first_identity(job.workers)) for run in runs]
 
 
 def _first_identity(workers: list[Worker]) -> _Identity:

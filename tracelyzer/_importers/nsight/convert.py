@@ -47,7 +47,7 @@ def export_report(report: Path, name: str, nsys: Path | None) -> Path:
         failures.append(_reason(program, said.replace(f"{report.parent}{os.sep}", "")))
     problem = failures[0] if failures else f"nsys was not found (set --nsys or {_VARIABLE})"
     source = name if name.endswith((".nsys-rep", ".qdrep")) else "REPORT.nsys-rep"
-    command = ["nsys", *_EXPORT, _WITH_PAYLOADS, "-o", f"{Path(source).stem}.sqlite", source]
+    command = ["nsys", *_EXPORT, _WITH_PAYLOADS, "--force-overwrite=true", source]
     raise NeedsConverterError(
         f"is an Nsight Systems report, and {problem}. Export it where it was made, and give the "
         f"export: {shlex.join(command)}"

@@ -72,6 +72,10 @@ class Export:
     def named(self, table: pl.DataFrame, column: str, name: pl.Expr | None = None) -> pl.DataFrame:
         """Replace a column of string ids by `name`. An expression may tidy the distinct names."""
         names = self.strings(table[column])
+        if 2 * len(names) < table[column].drop_nulls().n_unique():
+            raise TraceError(
+                "its events have lost their names (the table StringIds); export it again"
+            )
         names = names.with_columns((pl.col("name") if name is None else name).cast(pl.Categorical))
         joined = table.join(names, left_on=column, right_on="id", how="left", maintain_order="left")
         return joined.drop(column).with_columns(pl.col("name").fill_null("(no name)"))

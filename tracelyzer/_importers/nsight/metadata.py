@@ -61,7 +61,9 @@ def read_session(export: Export) -> Session:
     )
 
 
-def launcher_ranks(export: Export, processes: int) -> list[tuple[int | None, int | None]]:
+def launcher_ranks(
+    export: Export, processes: int, communicating: bool
+) -> list[tuple[int | None, int | None]]:
     """The rank and world size of each of a report's processes, from the launcher's variables.
 
     A task that starts several processes, as torchrun does on each host, stands for as many ranks.
@@ -74,6 +76,8 @@ def launcher_ranks(export: Export, processes: int) -> list[tuple[int | None, int
     for rank_name, size_name, counts_tasks in _LAUNCHERS:
         rank, size = found.get(rank_name), found.get(size_name, 0)
         usable = (counts_tasks or processes == 1) and size > 1 and size * processes < MAX_RANKS
+        # A batch script is task 0 of its whole allocation, even if it runs one program.
+        usable &= communicating or rank != 0 or size_name != "SLURM_NTASKS"
         if rank is not None and rank < size and usable:
             return [(rank * processes + index, size * processes) for index in range(processes)]
     if processes == 1 and found.keys().isdisjoint(size for _, size, _ in _LAUNCHERS):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+import polars.selectors as cs
 
 from tracelyzer import _tables
 from tracelyzer._errors import TraceError
@@ -14,6 +15,7 @@ from tracelyzer._importers.nsight.diagnostics import read_diagnostics, remarks
 from tracelyzer._importers.nsight.metadata import GpuTable, launcher_ranks, read_session
 from tracelyzer._importers.nsight.metrics import read_metrics
 from tracelyzer._importers.numbers import MAX_TIME_NS
+from tracelyzer._knowledge import KERNEL_CLASSES
 from tracelyzer._tables import Origin, Process, Profiler, Remark, conform, ints
 
 _NSIGHT = Profiler(
@@ -34,7 +36,7 @@ _NSIGHT = Profiler(
 )
 _NO_PAYLOADS = Remark(
     "The export lacks NCCL's sizes and communicators. Give the report itself, or export it with "
-    "nsys export --include-json=true.",
+    "nsys export --type sqlite --include-json=true --force-overwrite=true.",
     "no_collective_sizes",
 )
 
@@ -72,7 +74,7 @@ class _Reader:
 
     def _timed(self, table: pl.DataFrame, open_ended: bool = False) -> pl.DataFrame:
         table = table.with_columns(
-            pl.col("process").fill_null(0),
+            cs.by_name("process", "thread", require_all=False).fill_null(0),
             start=self._on_wall_clock("start"),
             end=self._on_wall_clock("end"),
         )
@@ -169,7 +171,7 @@ def _with_ranks(
 
     workers = [one for one in processes if len(one.gpu_ops)] or processes[:1]
     workers.sort(key=place)
-    ranks = launcher_ranks(export, len(workers))
+    ranks = launcher_ranks(export, len(workers), any(map(_communicates, workers)))
     seats = [unnamed[one.origin.pid][0] for one in workers if one.origin.pid in unnamed]
     is_one_job = len(set(seats)) == len(workers) and len({size for size, _ in seats}) == 1
     if is_one_job and seats[0][0] >= (ranks[0][1] or 0):
@@ -180,6 +182,13 @@ def _with_ranks(
             for worker, (rank, size) in zip(workers, ranks, strict=True)
         ]
     return ranked + [one for one in processes if all(one is not worker for worker in workers)]
+
+
+def _communicates(process: Process) -> bool:
+    ops = process.gpu_ops
+    return bool(
+        ((KERNEL_CLASSES.label(ops["name"]) == "collective") | (ops["kind"] == "graph")).any()
+    )
 
 
 def _seated(process: Process, seats: list[tuple[int, int]]) -> Process:
