@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tracelyzer._errors import TraceError
-from tracelyzer._options import Options
+from tracelyzer._options import PHASES, Options, Selection
 from tracelyzer._text import printable
 from tracelyzer._version import __version__
 
@@ -41,6 +41,17 @@ def main() -> None:
     type=_OUTPUT,
     help="Also write the result as JSON; - is standard output.",
 )
+@click.option("--steps", metavar="RANGES", help="Only these steps, from 0: 5, 2-9, 3- or 0,4-6.")
+@click.option("--phase", type=click.Choice(PHASES), help="Only the steps of this phase.")
+@click.option(
+    "--time", metavar="RANGE", help="Only this time, from the first GPU work: 10ms-25ms or 2s-."
+)
+@click.option(
+    "--rules",
+    metavar="FILE.toml",
+    type=click.Path(readable=False, path_type=Path),
+    help="Your own patterns for kernels, functions and steps.",
+)
 @click.option(
     "-j",
     "--jobs",
@@ -58,6 +69,10 @@ def analyze(
     inputs: tuple[Path, ...],
     output: Path | None,
     json_output: Path | None,
+    steps: str | None,
+    phase: str | None,
+    time: str | None,
+    rules: Path | None,
     jobs: int | None,
     nsys: Path | None,
 ) -> None:
@@ -70,22 +85,26 @@ def analyze(
     \b
     Examples:
       tracelyzer analyze traces/
-      tracelyzer analyze run.nsys-rep
+      tracelyzer analyze run.nsys-rep --phase decode
       tracelyzer analyze rank*.json.gz -o report.html --json result.json
     """
     from tracelyzer._pipeline import input_name, run_analysis
     from tracelyzer._render import html, terminal
     from tracelyzer._render.files import check_output, write_output
 
+    try:
+        options = Options(jobs, nsys, rules, Selection.parse(steps, phase, time))
+    except ValueError as error:
+        raise click.UsageError(printable(str(error))) from None
     report = output or Path(f"{input_name(inputs)}-report.html")
     if json_output and json_output.resolve() == report.resolve():
         raise click.UsageError("the report and the JSON cannot go to the same place")
     try:
         for path in (report, json_output):
             if path and path != _STDOUT:
-                check_output(path, inputs)
+                check_output(path, [*inputs, *filter(None, [rules])])
         with terminal.reading_progress() as progress:
-            result = run_analysis(inputs, Options(jobs, nsys), progress)
+            result = run_analysis(inputs, options, progress)
         documents = {report: html.render(result)}
         if json_output:
             documents[json_output] = result.to_json()

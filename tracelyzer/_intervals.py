@@ -117,6 +117,12 @@ class Track:
             source=source,
         )
 
+    def covered(self, start: Ints, end: Ints) -> Ints:
+        """How much of each interval the track is not silent in."""
+        speaks = self.values != NONE
+        low, high = self.times[speaks], np.append(self.times[1:], -_DAWN - 1)[speaks]
+        return covered_before(low, high, end) - covered_before(low, high, start)
+
     def between(self, start: int, end: int) -> Pieces:
         return self.cut(np.array([start]), np.array([end]))
 

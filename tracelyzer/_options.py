@@ -1,10 +1,67 @@
 """The user's choices, from the command line or the Python API."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
+
+PHASES = ["prefill", "decode", "mixed", "train", "unknown"]
+_UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
+_NO_END = 2**61
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The part of a run to analyse. Ranges of steps include both ends."""
+
+    steps: tuple[tuple[int, int], ...] = ()
+    phase: str | None = None
+    time: tuple[int, int] | None = None
+    description: str | None = None
+
+    @classmethod
+    def parse(cls, steps: str | None, phase: str | None, time: str | None) -> Self:
+        """Raises ValueError, with a message for the user."""
+        if phase is not None and phase not in PHASES:
+            raise ValueError(f"the phase must be one of {', '.join(PHASES)}, not {phase!r}")
+        parts = [steps and f"steps {steps}", phase and f"{phase} steps", time and f"time {time}"]
+        return cls(
+            steps=() if steps is None else tuple(map(_step_range, steps.split(","))),
+            phase=phase,
+            time=None if time is None else _time_range(time),
+            description=", ".join(filter(None, parts)) or None,
+        )
+
+    @property
+    def by_step(self) -> bool:
+        return bool(self.steps or self.phase)
 
 
 @dataclass(frozen=True)
 class Options:
     jobs: int | None = None
     nsys: Path | None = None
+    rules: Path | None = None
+    selection: Selection = field(default_factory=Selection)
+
+
+def _step_range(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:([-:])\s*([0-9]{1,9})?\s*)?", text)
+    if found:
+        first = int(found[1])
+        last = int(found[3]) if found[3] else _NO_END if found[2] else first
+        if first <= last:
+            return first, last
+    raise ValueError(f"steps are given like 5, 2-9, 3- or 0,4-6, not {text!r}")
+
+
+def _time_range(text: str) -> tuple[int, int]:
+    time = rf"\s*(?:([0-9]{{1,12}}(?:\.[0-9]*)?)\s*({'|'.join(_UNITS)})?\s*)?"
+    if found := re.fullmatch(f"{time}[-:]{time}", text):
+        first, first_unit, last, last_unit = found.groups()
+        if unit := first_unit or last_unit:
+            start = min(round(float(first or 0) * _UNITS[unit]), _NO_END)
+            end = round(float(last) * _UNITS[last_unit or unit]) if last else _NO_END
+            if start < end:
+                return start, min(end, _NO_END)
+    raise ValueError(f"a time range is given like 10ms-25ms, 1.5-2s or 300ms-, not {text!r}")

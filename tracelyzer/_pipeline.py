@@ -7,9 +7,11 @@ from tempfile import TemporaryDirectory
 from tracelyzer._conclusions import Run, conclude, rank_jobs
 from tracelyzer._errors import NeedsConverterError, NotATraceError, TraceError
 from tracelyzer._importers import InputFile, find_files, shown, without_extensions
-from tracelyzer._options import Options
+from tracelyzer._knowledge import EXTENSIBLE
+from tracelyzer._knowledge.rules import adding, read_user_rules
+from tracelyzer._options import Options, Selection
 from tracelyzer._process.summary import ProcessSummary
-from tracelyzer._ranks import analyse_job, find_runs
+from tracelyzer._ranks import Servers, analyse_job, find_runs
 from tracelyzer._reading import Outcome, read_all
 from tracelyzer._result import Result
 
@@ -20,15 +22,16 @@ Progress = Callable[[int, int], None]
 def run_analysis(inputs: Sequence[Path], options: Options, progress: Progress) -> Result:
     if not inputs:
         raise TraceError("no input was given")
+    rules = read_user_rules(options.rules, EXTENSIBLE) if options.rules else {}
     files = find_files(inputs)
     progress(0, len(files))
     try:
-        with TemporaryDirectory(prefix="tracelyzer-") as folder:
+        with TemporaryDirectory(prefix="tracelyzer-") as folder, adding(rules):
             outcomes = read_all(
-                files, Path(folder), options, lambda done: progress(done, len(files))
+                files, Path(folder), options, rules, lambda done: progress(done, len(files))
             )
             processes, skipped = _usable(inputs, files, outcomes)
-            return conclude(input_name(inputs), _analyse(processes, skipped))
+            return conclude(input_name(inputs), _analyse(processes, skipped, options.selection))
     except OSError as error:
         raise TraceError(
             f"cannot use the temporary folder ({error.strerror or error}); set TMPDIR to another"
@@ -80,7 +83,7 @@ def _fingerprint(process: ProcessSummary) -> object:
     return origin.session or (origin.host, origin.rank), origin.pid, process.recorded, lanes
 
 
-def _analyse(processes: list[ProcessSummary], skipped: list[str]) -> Run:
+def _analyse(processes: list[ProcessSummary], skipped: list[str], selection: Selection) -> Run:
     without_gpu = [process for process in processes if process.host_time]
     workers = [process for process in processes if not process.host_time]
     servers_apart = [p for p in without_gpu if p.host_time and p.host_time.role != "api_server"]
@@ -95,4 +98,6 @@ def _analyse(processes: list[ProcessSummary], skipped: list[str]) -> Run:
             or (process.recorded[0] <= end and start <= process.recorded[1])
         ]
     without_gpu.sort(key=lambda process: (process.origin.rank or 0, process.origin.pid or 0))
-    return Run(rank_jobs([analyse_job(job) for job in latest]), without_gpu, other_runs, skipped)
+    servers = Servers(without_gpu if workers else [])
+    jobs = rank_jobs([analyse_job(job, servers, selection) for job in latest])
+    return Run(jobs, without_gpu, other_runs, skipped, selection)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tracelyzer._errors import TraceError
 from tracelyzer._importers import InputFile, read_processes
+from tracelyzer._knowledge.rules import UserRules, adding
 from tracelyzer._options import Options
 from tracelyzer._process import summarise
 from tracelyzer._process.summary import ProcessSummary
@@ -21,10 +22,14 @@ _MOST_WORKERS = 16
 
 
 def read_all(
-    files: Sequence[InputFile], folder: Path, options: Options, on_file: Callable[[int], None]
+    files: Sequence[InputFile],
+    folder: Path,
+    options: Options,
+    rules: UserRules,
+    on_file: Callable[[int], None],
 ) -> list[Outcome]:
     """Each file's summaries, or why it has none. `on_file` is told how many are done."""
-    read = partial(_read, folder=folder, nsys=options.nsys)
+    read = partial(_read, folder=folder, nsys=options.nsys, rules=rules)
     sizes = [file.unpacked_size() + _BYTES_A_FILE for file in files]
     largest_first = sorted(range(len(files)), key=lambda index: -sizes[index])
     worth_starting = min(options.jobs or sum(sizes) // _BYTES_A_WORKER, len(files))
@@ -39,9 +44,10 @@ def read_all(
     return [outcomes[index] for index in range(len(files))]
 
 
-def _read(file: InputFile, folder: Path, nsys: Path | None) -> Outcome:
+def _read(file: InputFile, folder: Path, nsys: Path | None, rules: UserRules) -> Outcome:
     try:
-        return summarise(read_processes(file, folder, nsys), folder)
+        with adding(rules):
+            return summarise(read_processes(file, folder, nsys), folder)
     except TraceError as error:
         return error
 

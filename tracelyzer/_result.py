@@ -11,12 +11,15 @@ SCHEMA_VERSION = 1
 
 Bottleneck = Literal["cpu", "memory", "interconnect", "imbalance", "overhead", "none", "unknown"]
 Limit = Literal["memory_bandwidth", "compute", "demand", "unknown"]
+LimitBasis = Literal["measured", "roofline", "inferred"]
+Confidence = Literal["high", "medium", "low"]
 
 
 class Verdict(Struct, frozen=True):
     bottleneck: Bottleneck
     culprit_ranks: list[int]
     limit: Limit
+    limit_basis: LimitBasis | None
     limit_evidence: str | None
     summary: str
     next_steps: list[str]
@@ -157,7 +160,10 @@ class Job(Struct, frozen=True):
     world_size: int | None
     ranks: list[int]
     missing_job_ranks: list[int]
+    tensor_parallel: int | None
     pipeline_stages: int | None
+    data_parallel: int | None
+    pool: str | None
     window_ns: int
     clipped_start_ns: int
     clipped_end_ns: int
@@ -220,6 +226,100 @@ class Stall(Struct, frozen=True):
     omitted_ranks: int
 
 
+class Workload(Struct, frozen=True):
+    engine: str | None
+    steps_from: Literal["markers", "repetition"] | None
+    selection: str | None
+
+
+class Step(Struct, frozen=True):
+    rank: int
+    step: int
+    phase: str
+    batch_size: int | None
+    duration_ns: int
+    host_ns: int
+    ledger_ns: dict[str, int]
+    graphed: bool
+    warm_up: bool
+
+
+class Phase(Struct, frozen=True):
+    phase: str
+    steps: int
+    steady: bool
+    batch_size: int | None
+    median_ns: int
+    p99_ns: int
+    max_ns: int
+    tokens_per_s: float | None
+    totals_ns: dict[str, int]
+    causes_ns: dict[str, int]
+
+
+class WarmUp(Struct, frozen=True):
+    steps: list[int]
+    steady_totals_ns: dict[str, int] | None
+
+
+class Outlier(Struct, frozen=True):
+    job: int
+    step: int
+    phase: str
+    ranks: list[int]
+    duration_ns: int
+    usual_ns: int
+    cause: str
+    source_rank: int
+
+
+class Function(Struct, frozen=True):
+    name: str
+    lost_ns: int
+
+
+class HostFunctions(Struct, frozen=True):
+    named_share: float
+    functions: list[Function]
+
+
+class Finding(Struct, frozen=True):
+    id: str
+    category: str
+    title: str
+    lost_ns: int
+    ranks: list[int]
+    steps: list[int]
+    confidence: Confidence
+    evidence: list[str]
+    functions: list[Function]
+    fixes: list[str]
+
+
+class Observation(Struct, frozen=True):
+    id: str
+    title: str
+    evidence: list[str]
+    fixes: list[str]
+
+
+class Check(Struct, frozen=True):
+    id: str
+    question: str
+    status: Literal["passed", "failed", "unanswered"]
+    findings: list[str]
+    note: str | None
+
+
+class ProfilerCost(Struct, frozen=True):
+    python_events: int
+    low_ns: int
+    high_ns: int
+    cpu_share_low: float
+    cpu_share_high: float
+    bottleneck_at_low: str
+
+
 class Result(Struct, frozen=True):
     """What `analyze` found. Times are integer nanoseconds, and shares run from 0 to 1."""
 
@@ -227,12 +327,21 @@ class Result(Struct, frozen=True):
     tracelyzer_version: str
     name: str
     verdict: Verdict
+    findings: list[Finding]
+    observations: list[Observation]
     warnings: list[Notice]
+    checks: list[Check]
+    workload: Workload
+    profiler_cost: ProfilerCost | None
     profilers: list[str]
     profiler_notes: list[str]
     basis_ns: int
     totals_ns: dict[str, int]
     causes_ns: dict[str, int]
+    phases: list[Phase]
+    warm_up: WarmUp | None
+    outlier_steps: list[Outlier]
+    host_functions: HostFunctions | None
     stragglers: list[Straggler]
     jobs: list[Job]
     gpus: list[Gpu]
@@ -240,6 +349,7 @@ class Result(Struct, frozen=True):
     collectives: list[Collective]
     peer_copies: list[PeerCopies]
     worst_stall: Stall | None
+    steps: list[Step]
 
     def to_json(self) -> str:
         """The document that `tracelyzer analyze --json` writes."""

@@ -36,6 +36,10 @@ GPU_OPS = pl.Schema(
         "name": pl.Categorical(),
         "correlation": pl.Int64(),  # joins the call that launched it, within one process
         "bytes": pl.Int64(),
+        # Matrix multiplies and attention only, and only where shapes were recorded.
+        "flops": pl.Float64(),
+        "operand_bytes": pl.Float64(),
+        "element_bytes": pl.Int64(),
         # Copies only.
         "route": ROUTE,
         "pageable": pl.Boolean(),
@@ -98,7 +102,10 @@ COUNTERS = pl.Schema(
 class Profiler:
     name: str
     capture: dict[str, str]
-    """How to record `gpu` work, the `host`'s work, `stream_waits` and `graph_nodes` with it."""
+    """How to record something with it, by the topics that causes.toml and checks.toml name."""
+    python_event_ns: int = 0
+    """What recording one Python call costs the host, or 0 if not measured. Likewise an operator."""
+    operator_event_ns: int = 0
 
 
 @dataclass(frozen=True)
@@ -134,6 +141,7 @@ class Origin:
     groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
     communicators: dict[str, Communicator] = field(default_factory=dict)
     gpu_models: dict[int, str] = field(default_factory=dict)
+    gpu_memory: dict[int, int] = field(default_factory=dict)
     gpu_addresses: dict[int, str] = field(default_factory=dict)
     """On the host's PCI bus. Unlike device numbers, they are the same in every process."""
 

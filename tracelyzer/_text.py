@@ -34,14 +34,25 @@ def listing(items: Sequence[str], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale * 0.9995:
+            return f"{count / scale:.3g} {unit}"
+    return f"{count:.0f} B"
+
+
 def ranks(numbers: Iterable[int]) -> str:
+    return numbered("rank", numbers)
+
+
+def numbered(noun: str, numbers: Iterable[int]) -> str:
     """For example "rank 3", or "ranks 0 and 2-7"."""
     ordered = sorted(set(numbers))
     parts: list[str] = []
     for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
         run = [str(number) for _, number in pairs]
         parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
-    return f"rank{'' if len(ordered) == 1 else 's'} {listing(parts, 12)}"
+    return f"{noun}{'' if len(ordered) == 1 else 's'} {listing(parts, 12)}"
 
 
 def capitalised(text: str) -> str:

@@ -3,16 +3,25 @@
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
-from tracelyzer import _result
-from tracelyzer._conclusions import traffic
+from tracelyzer import _result, _text
+from tracelyzer._conclusions import steps, traffic
+from tracelyzer._conclusions.checks import checks
+from tracelyzer._conclusions.findings import find_all, host_functions, open_case
+from tracelyzer._conclusions.layout import find_layout, pool_of
+from tracelyzer._conclusions.limit import Bound, find_bound
 from tracelyzer._conclusions.notices import notices, remarks
+from tracelyzer._conclusions.observations import observations
+from tracelyzer._conclusions.profiler_cost import doubted, profiler_cost
 from tracelyzer._conclusions.run import RankedJob, Run, by_category, by_cause, rank_jobs
 from tracelyzer._conclusions.stall import worst_stall
 from tracelyzer._conclusions.stragglers import stragglers
+from tracelyzer._conclusions.tables import RunTables
 from tracelyzer._conclusions.verdict import Evidence, decide
+from tracelyzer._errors import TraceError
+from tracelyzer._process.figures import narrowed
 from tracelyzer._ranks.attendance import Attendance
-from tracelyzer._ranks.pipeline import count_stages
 from tracelyzer._version import __version__
 
 __all__ = ["Run", "conclude", "rank_jobs"]
@@ -21,7 +30,25 @@ __all__ = ["Run", "conclude", "rank_jobs"]
 def conclude(name: str, run: Run) -> _result.Result:
     causes = by_cause(sum(job.analysis.ledgers.sum(axis=0) for job in run.jobs))
     basis = sum(causes.values()) - by_category(causes)["no_demand"]
-    evidence = Evidence(run, causes, basis, stragglers(run, basis), traffic.peer_copies(run))
+    tables = RunTables(run)
+    ledger, timed = tables.ledger, steps.step_table(run, tables.ledger)
+    if not causes and run.selection.description:
+        raise TraceError(
+            f"{name}: nothing is selected by {run.selection.description}; {_extent(run)}"
+        )
+    case = open_case(run, tables, timed) if run.has_gpus and basis else None
+    cost = profiler_cost(run, ledger, timed) if case else None
+    evidence = Evidence(
+        run=run,
+        causes=causes,
+        basis_ns=basis,
+        stragglers=stragglers(run, basis),
+        peer_copies=traffic.peer_copies(run),
+        findings=doubted(find_all(case), cost) if case else [],
+        warm_up=steps.warm_up(timed, ledger) if case else None,
+        outliers=steps.outliers(timed, ledger),
+        bound=find_bound(run, tables.kernels, timed) if case else Bound(),
+    )
     verdict = decide(evidence)
     if not run.has_gpus:  # the ledgers were those of host threads
         causes, basis = {}, 0
@@ -30,37 +57,64 @@ def conclude(name: str, run: Run) -> _result.Result:
         tracelyzer_version=__version__,
         name=name,
         verdict=verdict,
-        warnings=notices(run, verdict),
+        findings=evidence.findings,
+        observations=observations(run, verdict, timed, causes),
+        warnings=notices(run, verdict, cost, timed["step"].n_unique()),
+        checks=checks(run, verdict, evidence.findings, timed) if case else [],
+        workload=_result.Workload(run.engine, run.steps_from, run.selection.description),
+        profiler_cost=cost,
         profilers=[profiler.name for profiler in run.profilers],
         profiler_notes=[one.text for one in remarks(run) if not one.warning],
         basis_ns=basis,
         totals_ns=by_category(causes),
         causes_ns=causes,
+        phases=steps.phases(timed, ledger),
+        warm_up=evidence.warm_up,
+        outlier_steps=evidence.outliers,
+        host_functions=host_functions(case) if case else None,
         stragglers=evidence.stragglers,
-        jobs=[_job(job) for job in run.jobs],
-        gpus=sorted((gpu for job in run.jobs for gpu in _gpus(job)), key=lambda gpu: gpu.rank),
+        jobs=[
+            _job(job, pool_of(timed.filter(job=job.number)) if len(run.jobs) > 1 else None)
+            for job in run.jobs
+        ],
+        gpus=sorted((gpu for job in run.jobs for gpu in _gpus(job, run)), key=lambda gpu: gpu.rank),
         host_processes=[one.host_time for one in run.without_gpu if one.host_time],
         collectives=traffic.collectives(run),
         peer_copies=evidence.peer_copies,
         worst_stall=worst_stall(run, verdict.culprit_ranks) if run.has_gpus else None,
+        steps=steps.step_records(timed, ledger),
     )
 
 
-def _job(ranked: RankedJob) -> _result.Job:
+def _extent(run: Run) -> str:
+    found = pl.concat(job.analysis.scope.steps for job in run.jobs)
+    window = max(job.analysis.window.end - job.analysis.window.start for job in run.jobs)
+    parts = [
+        f"{_text.numbered('step', own['step'])} ({own['phase'][0]})"
+        for own in found.partition_by("phase")
+    ]
+    return f"the run lasts {_text.duration(window)} and has {_text.listing(parts) or 'no steps'}"
+
+
+def _job(ranked: RankedJob, pool: str | None) -> _result.Job:
     job, window = ranked.analysis.job, ranked.analysis.window
+    layout = find_layout(ranked)
     return _result.Job(
         job=ranked.number,
         world_size=job.world_size,
         ranks=sorted(ranked.ranks),
         missing_job_ranks=job.missing_ranks,
-        pipeline_stages=count_stages(job),
+        tensor_parallel=layout.tensor,
+        pipeline_stages=layout.pipeline,
+        data_parallel=layout.data,
+        pool=pool,
         window_ns=window.end - window.start,
         clipped_start_ns=window.clipped_start_ns,
         clipped_end_ns=window.clipped_end_ns,
     )
 
 
-def _gpus(ranked: RankedJob) -> Iterator[_result.Gpu]:
+def _gpus(ranked: RankedJob, run: Run) -> Iterator[_result.Gpu]:
     analysis, ledgers = ranked.analysis, ranked.analysis.ledgers
     on_gpu = ~(analysis.waits.table["on_host"] | analysis.waits.table["opaque"]).to_numpy()
     matched = on_gpu & (analysis.waits.attendance <= Attendance.PRESUMED)
@@ -71,7 +125,15 @@ def _gpus(ranked: RankedJob) -> Iterator[_result.Gpu]:
     for index, worker in enumerate(ranked.workers):
         if not (gpu := worker.lane.gpu):
             continue
-        origin, (start, end) = worker.origin, analysis.window.by_worker[index]
+        origin, figures = worker.origin, gpu.figures
+        if run.selection.description:
+            figures = narrowed(
+                figures,
+                worker.process.store,
+                worker.lane.active,
+                gpu.device,
+                analysis.scope.tracks[index],
+            )
         ledger = by_cause(ledgers[index])
         yield _result.Gpu(
             rank=ranked.ranks[index],
@@ -83,7 +145,7 @@ def _gpus(ranked: RankedJob) -> Iterator[_result.Gpu]:
             model=origin.gpu_models.get(gpu.device),
             pci_address=origin.gpu_addresses.get(gpu.device),
             file=origin.file,
-            window_ns=end - start,
+            window_ns=analysis.scope.length(index),
             ledger_ns=ledger,
             totals_ns=by_category(ledger),
             waited_ns=by_category(by_cause(analysis.blame.waited[index])),
@@ -95,5 +157,5 @@ def _gpus(ranked: RankedJob) -> Iterator[_result.Gpu]:
                 gpu_correction_ns=gpu.clock_correction_ns,
             ),
             activity=gpu.activity,
-            figures=gpu.figures,
+            figures=figures,
         )

@@ -5,25 +5,27 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from tracelyzer import _text
-from tracelyzer._conclusions.run import RankedJob, Run
+from tracelyzer._conclusions.run import LEAST_STEPS, RankedJob, Run
 from tracelyzer._process.launches import LaunchCounts
 from tracelyzer._ranks import Job
 from tracelyzer._ranks.attendance import Attendance
-from tracelyzer._result import Notice, Verdict
+from tracelyzer._result import Notice, ProfilerCost, Verdict
 from tracelyzer._tables import Remark
 
 _NOTABLE_SHARE = 0.02
 _NOTABLE_CORRECTION_NS = 10_000
 _FILES_NAMED = 10
+_SHORT_NS = 10_000_000
 
 
-def notices(run: Run, verdict: Verdict) -> list[Notice]:
+def notices(run: Run, verdict: Verdict, cost: ProfilerCost | None, steps: int) -> list[Notice]:
     return [
         *_inputs(run),
         *(notice for job in run.jobs for notice in _job(run, job)),
         *_records(run),
         *_gpus(run),
-        *_stack_tracing(run, verdict),
+        *_stack_tracing(run, verdict, cost),
+        *_too_short(run, steps),
         *_unseen(run, verdict),
         *(Notice(one.warning, one.text) for one in remarks(run) if one.warning),
     ]
@@ -195,10 +197,34 @@ def _unseen(run: Run, verdict: Verdict) -> Iterator[Notice]:
         )
 
 
-def _stack_tracing(run: Run, verdict: Verdict) -> Iterator[Notice]:
-    if verdict.bottleneck == "cpu" and any(one.has_stacks for _, one in run.ranked_processes()):
+def _stack_tracing(run: Run, verdict: Verdict, cost: ProfilerCost | None) -> Iterator[Notice]:
+    if verdict.bottleneck != "cpu" or not cost:
+        return
+    shares = dict.fromkeys(map(_text.percent, (cost.cpu_share_low, cost.cpu_share_high)))
+    estimate = f"Without the profiler, the CPU's share would be an estimated {' to '.join(shares)}"
+    if cost.bottleneck_at_low != "cpu":
+        estimate += f", and at the low end the bottleneck would be {cost.bottleneck_at_low}"
+    if cost.python_events:
         yield Notice(
             "stack_tracing",
-            "Python stacks were recorded, which slows the host, so the CPU's share is overstated. "
-            "Confirm it with a capture without stacks (with_stack=False).",
+            f"Python stacks were recorded, which slows the host. {estimate}. To settle it, capture "
+            f"with {run.fixes('stack_tracing')[0]}.",
         )
+    elif cost.bottleneck_at_low != "cpu":
+        yield Notice("profiler_cost", f"Recording operators slows the host. {estimate}.")
+
+
+def _too_short(run: Run, steps: int) -> Iterator[Notice]:
+    if run.selection.description or not run.has_gpus:
+        return
+    length = max(job.analysis.window.end - job.analysis.window.start for job in run.jobs)
+    if run.steps_from == "markers" and steps < LEAST_STEPS:
+        held = _text.count(steps, "step")
+    elif not steps and length < _SHORT_NS:
+        held = _text.duration(length)
+    else:
+        return
+    yield Notice(
+        "short_capture",
+        f"The capture holds only {held}, which may not be typical. Capture tens of steps.",
+    )

@@ -2,17 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tracelyzer._knowledge import CATEGORIES, CAUSE_NAMES, CODE, category_of
+from tracelyzer._knowledge import CATEGORIES, CAUSE_NAMES, CODE, ENGINES, FIXES, category_of
+from tracelyzer._options import Selection
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks import Job, JobAnalysis
 from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._ranks.workers import Worker
 from tracelyzer._tables import Profiler
+
+HEALTHY_BELOW = 0.10
+LEAST_STEPS = 3
+"""With fewer, a capture is too short to judge."""
+
+_MOST_LOST_LAUNCHES = 0.2
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,7 @@ class Run:
     other_runs: list[list[Job]]
     skipped: list[str]
     """Why each file that was left out could not be used."""
+    selection: Selection
 
     @property
     def has_gpus(self) -> bool:
@@ -68,6 +78,43 @@ class Run:
     def profilers(self) -> list[Profiler]:
         found = {one.origin.profiler.name: one.origin.profiler for _, one in self.ranked_workers()}
         return list(found.values())
+
+    @cached_property
+    def engine(self) -> str | None:
+        seen = {process.engine for _, process in self.ranked_processes()}
+        return next((engine for engine in ENGINES.labels if engine in seen), None)
+
+    @property
+    def is_serving(self) -> bool:
+        return self.engine not in (None, "pytorch")
+
+    @cached_property
+    def steps_from(self) -> Literal["markers", "repetition"] | None:
+        sources = {worker.lane.steps.source for _, worker in self.ranked_workers()}
+        return (
+            "markers" if "markers" in sources else "repetition" if "repetition" in sources else None
+        )
+
+    @cached_property
+    def incomplete(self) -> str | None:
+        """A lost graph launch hides hundreds of kernels, so those are also counted by themselves."""
+        counts = [process.launches for _, process in self.ranked_processes()]
+        for noun, lost, made in (
+            ("launches", sum(c.lost for c in counts), sum(c.launches for c in counts)),
+            (
+                "graph launches",
+                sum(c.lost_graphs for c in counts),
+                sum(c.graph_launches for c in counts),
+            ),
+        ):
+            if lost > _MOST_LOST_LAUNCHES * made:
+                return f"{lost:,} of {made:,} {noun} have no GPU work recorded"
+        return None
+
+    def fixes(self, name: str, capture: str | None = None) -> list[str]:
+        known = FIXES.get(name, {})
+        how = [self.how_to_capture(capture)] if capture else []
+        return list(filter(None, [*known.get(self.engine or "", []), *known.get("any", []), *how]))
 
     def how_to_capture(self, what: str) -> str:
         return " ".join(one.capture[what] for one in self.profilers if what in one.capture)

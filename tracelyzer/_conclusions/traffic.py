@@ -1,30 +1,36 @@
 """What moved between GPUs: collectives by kind and group, and peer copies by pair."""
 
+import numpy as np
 import polars as pl
 
 from tracelyzer import _result
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._knowledge import link_ceiling
+from tracelyzer._intervals import NONE
+from tracelyzer._knowledge import gpu_model
 from tracelyzer._ranks.attendance import Attendance
+from tracelyzer._tables import ints
 from tracelyzer._text import shortened
 
+_SLOW_PAIR_RATIO = 1.5
 _NEAR_CEILING = 0.6
 """A collective that moves its bytes at this share of the link's ceiling has no room for a wait."""
 
 
 def collectives(run: Run) -> list[_result.Collective]:
-    found = [one for job in run.jobs for one in _job_collectives(job)]
+    found = [
+        one for job in run.jobs for one in _job_collectives(job, bool(run.selection.description))
+    ]
     return sorted(found, key=lambda one: -(one.wait_ns + one.transfer_ns + one.unexplained_ns))
 
 
-def _job_collectives(job: RankedJob) -> list[_result.Collective]:
+def _job_collectives(job: RankedJob, narrowed: bool) -> list[_result.Collective]:
     complete = pl.col("attendance") <= Attendance.PRESUMED.value
     sized = complete & pl.col("bus_bytes").is_not_null()
     # A circle is named by the first worker in its instances. Workers with no partner share one.
     kind = ["worker", "family", "operation"]
     totals = (
-        _rows(job)
-        .filter(~pl.col("opaque") | (pl.col("size") > 1))
+        rows(job)
+        .filter(~pl.col("opaque") | (pl.col("size") > 1), (pl.col("step") != NONE) | (not narrowed))
         .with_columns(circle=pl.col("worker").min().over("instance"))
         .with_columns(
             pl.when(pl.col("size").max().over(kind) > 1).then(pl.col("circle").min().over(kind))
@@ -58,21 +64,11 @@ def _job_collectives(job: RankedJob) -> list[_result.Collective]:
 
 def unproven_transfer(run: Run) -> int:
     """Time charged to the interconnect that may instead be a wait for a rank that we cannot see."""
-    total = 0
-    for job in run.jobs:
-        ceilings = [link_ceiling(w.origin.gpu_models.get(w.device)) for w in job.workers]
-        ceiling = pl.lit(pl.Series(ceilings, dtype=pl.Int64)).gather("worker")
-        proven = pl.col("bus_bytes") / pl.col("transfer_length") >= _NEAR_CEILING * ceiling
-        doubtful = _rows(job).filter(
-            pl.col("attendance") != Attendance.COMPLETE.value,
-            ~pl.col("on_host"),
-            ~proven.fill_null(False),
-        )
-        total += int(doubtful["transfer"].sum())
-    return total
+    return sum(int(rows(job).filter("unproven")["transfer"].sum()) for job in run.jobs)
 
 
-def _rows(job: RankedJob) -> pl.DataFrame:
+def rows(job: RankedJob) -> pl.DataFrame:
+    """Every collective record, with its exposed times and its sizes."""
     waits, tally = job.analysis.waits, job.analysis.tally
     operation, ranks = pl.col("operation"), pl.coalesce("stated_size", "size")
     # Bus bandwidth as nccl-tests defines it: comparable with the link's speed at any group size.
@@ -84,14 +80,23 @@ def _rows(job: RankedJob) -> pl.DataFrame:
         .when("directed")
         .then(1.0)
     )
+    starts = np.split(ints(waits.table, "start"), job.analysis.matches.first_row[1:-1])
+    steps = [track.at(own) for track, own in zip(job.analysis.scope.tracks, starts, strict=True)]
+    ceilings = [gpu_model(w.origin.gpu_models.get(w.device)).link for w in job.workers]
+    whole = pl.col("bytes") * pl.when("bytes_per_rank").then(ranks).otherwise(1)
+    proven = pl.col("bus_bytes") / pl.col("transfer_length") >= _NEAR_CEILING * pl.col("ceiling")
+    doubtful = (pl.col("attendance") != Attendance.COMPLETE.value) & ~pl.col("on_host")
     return waits.table.with_columns(
         attendance=pl.Series(waits.attendance),
+        step=pl.Series(np.concatenate(steps)),
         wait=pl.Series(tally.wait),
         transfer=pl.Series(tally.transfer),
         unexplained=pl.Series(tally.unexplained),
         transfer_length=pl.col("end") - pl.Series(waits.transfer_start),
-        bus_bytes=pl.col("bytes") * factor * pl.when("bytes_per_rank").then(ranks).otherwise(1),
-    )
+        ceiling=pl.lit(pl.Series(ceilings, dtype=pl.Int64)).gather("worker"),
+        whole_bytes=whole,
+        bus_bytes=whole * factor,
+    ).with_columns(unproven=doubtful & ~proven.fill_null(False))
 
 
 def peer_copies(run: Run) -> list[_result.PeerCopies]:
@@ -103,6 +108,12 @@ def peer_copies(run: Run) -> list[_result.PeerCopies]:
         for source, target, count, size, time in worker.lane.gpu.peer_copies.iter_rows()
     ]
     return sorted(pairs, key=lambda one: (-one.total_ns, one.rank, one.to_device or 0))
+
+
+def slow_pair(pairs: list[_result.PeerCopies]) -> _result.PeerCopies | None:
+    """The costliest pair, if another is much faster."""
+    fastest = max((one.gb_per_s or 0 for one in pairs), default=0)
+    return pairs[0] if pairs and fastest > _SLOW_PAIR_RATIO * (pairs[0].gb_per_s or 0) else None
 
 
 def _speed(size: float, time_ns: int) -> float | None:

@@ -4,17 +4,14 @@ from dataclasses import dataclass
 from typing import cast
 
 from tracelyzer import _result, _text
-from tracelyzer._conclusions.limit import measured_limit
-from tracelyzer._conclusions.run import Run, by_category, by_cause
-from tracelyzer._conclusions.traffic import unproven_transfer
+from tracelyzer._conclusions.limit import Bound
+from tracelyzer._conclusions.run import HEALTHY_BELOW, Run, by_category
+from tracelyzer._conclusions.traffic import slow_pair, unproven_transfer
 from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
 
-HEALTHY_BELOW = 0.10
 _CULPRIT_SHARE = 0.05
-_MOST_LOST_LAUNCHES = 0.2
-_WORTH_A_STEP = 0.05
+_WORTH_A_CLAUSE = 0.05
 _MOST_STEPS = 3
-_SLOW_PAIR_RATIO = 1.5
 
 _LOST_TO = {
     "cpu": "the CPU",
@@ -34,6 +31,10 @@ class Evidence:
     basis_ns: int
     stragglers: list[_result.Straggler]
     peer_copies: list[_result.PeerCopies]
+    findings: list[_result.Finding]
+    warm_up: _result.WarmUp | None
+    outliers: list[_result.Outlier]
+    bound: Bound
 
     @property
     def lost(self) -> dict[str, int]:
@@ -60,36 +61,48 @@ class Evidence:
 
 
 def decide(evidence: Evidence) -> _result.Verdict:
-    run, culprits = evidence.run, [one.rank for one in evidence.culprits]
+    run, culprits, bound = evidence.run, [one.rank for one in evidence.culprits], evidence.bound
+    bottleneck: _result.Bottleneck = "unknown"
     if not run.has_gpus or not evidence.causes:
-        steps = [run.how_to_capture("gpu")]
-        return _result.Verdict("unknown", culprits, "unknown", None, _no_gpu(evidence), steps)
-    if incomplete := _incomplete(run):
-        steps = _advice(evidence, ["unknown.missing_work"])
-        return _result.Verdict("unknown", [], "unknown", None, incomplete, steps)
-    limit, measured = measured_limit(run)
-    if evidence.idle_ns > evidence.basis_ns:
-        limit, measured = "demand", None
-    bottleneck, summary, steps = _judge(evidence)
-    return _result.Verdict(bottleneck, culprits, limit, measured, summary, steps)
+        summary, steps = _no_gpu(evidence), [run.how_to_capture("gpu")]
+    elif run.incomplete:
+        summary = (
+            f"The trace is incomplete: {run.incomplete}, so a GPU that looks idle may have been "
+            "busy."
+        )
+        steps, culprits, bound = run.fixes("missing_work"), [], Bound()
+    else:
+        bottleneck, summary, first = _judge(evidence)
+        fixes = [*first, *(fix for finding in evidence.findings for fix in finding.fixes[:1])]
+        steps = list(dict.fromkeys(fixes))[:_MOST_STEPS]
+        if evidence.idle_ns > evidence.basis_ns:
+            bound = Bound("demand")
+    return _result.Verdict(
+        bottleneck, culprits, bound.limit, bound.basis, bound.evidence, summary, steps
+    )
 
 
 def _judge(evidence: Evidence) -> tuple[_result.Bottleneck, str, list[str]]:
-    lost, healthy_below = evidence.lost, HEALTHY_BELOW * max(evidence.basis_ns, 1)
+    """With the summary, and any step that must come before the findings' own."""
+    run, lost, healthy_below = (
+        evidence.run,
+        evidence.lost,
+        HEALTHY_BELOW * max(evidence.basis_ns, 1),
+    )
     if sum(lost.values()) + evidence.hidden_ns < healthy_below:
         return "none", _healthy(evidence), []
     if sum(lost.values()) < healthy_below:
-        return "unknown", _hidden(evidence), _advice(evidence, ["work.opaque_graph"])
+        return "unknown", _hidden(evidence), [run.how_to_capture("graph_nodes")]
 
     largest = max(lost, key=lost.__getitem__)
     if largest == "interconnect":
-        doubt = unproven_transfer(evidence.run)
+        doubt = unproven_transfer(run)
         sure = lost | {"interconnect": lost[largest] - doubt, "unknown": lost["unknown"] + doubt}
         if max(sure, key=sure.__getitem__) != largest:
-            cause = "missing_rank" if _absent(evidence.run) else "unmatched_collective"
-            return "unknown", _link_or_rank(evidence), _advice(evidence, [f"unknown.{cause}"])
-    summary = f"{_headline(evidence, largest)} {_second_sentence(evidence, largest)}".strip()
-    return cast(_result.Bottleneck, largest), summary, _next_steps(evidence, largest)
+            return "unknown", _link_or_rank(evidence), run.fixes("link_or_rank")
+    headline = f"{_headline(evidence, largest)}{_steady_clause(evidence, largest)}."
+    summary = f"{headline} {_second_sentence(evidence, largest)}".strip()
+    return cast(_result.Bottleneck, largest), summary, []
 
 
 def _no_gpu(evidence: Evidence) -> str:
@@ -101,34 +114,36 @@ def _no_gpu(evidence: Evidence) -> str:
     return summary
 
 
-def _incomplete(run: Run) -> str | None:
-    """A lost graph launch hides hundreds of kernels, so those are also counted by themselves."""
-    counts = [process.launches for _, process in run.ranked_processes()]
-    for noun, lost, made in (
-        ("launches", sum(c.lost for c in counts), sum(c.launches for c in counts)),
-        (
-            "graph launches",
-            sum(c.lost_graphs for c in counts),
-            sum(c.graph_launches for c in counts),
-        ),
-    ):
-        if lost > _MOST_LOST_LAUNCHES * made:
-            return (
-                f"The trace is incomplete: {lost:,} of {made:,} {noun} have no GPU work recorded, "
-                "so a GPU that looks idle may have been busy."
-            )
-    return None
-
-
 def _healthy(evidence: Evidence) -> str:
     work = evidence.percent(evidence.basis_ns - sum(evidence.lost.values()))
     summary = f"No bottleneck found: compute kernels ran for {work} of GPU time"
     if idle := evidence.idle_ns:
         idle_share = _text.percent(idle, idle + evidence.basis_ns)
         summary += f", apart from the {idle_share} spent waiting for requests"
-    return f"{summary}. {_text.capitalised(_culprit_clause(evidence))}".strip() + (
-        "." if evidence.culprits else ""
+    second = "; ".join(filter(None, [_culprit_clause(evidence), _outlier_clause(evidence)]))
+    return f"{summary}. {_text.capitalised(second)}." if second else f"{summary}."
+
+
+def _outlier_clause(evidence: Evidence) -> str:
+    if not evidence.outliers:
+        return ""
+    worst, *others = evidence.outliers
+    more = (
+        f" ({_text.numbered('step', (one.step for one in others))} stood out too)" if others else ""
     )
+    return (
+        f"step {worst.step} took {_text.duration(worst.duration_ns)} against the usual "
+        f"{_text.duration(worst.usual_ns)}, because of {CAUSES[worst.cause].label}{more}"
+    )
+
+
+def _steady_clause(evidence: Evidence, category: str) -> str:
+    if not evidence.warm_up:
+        return ""
+    if not (totals := evidence.warm_up.steady_totals_ns):
+        return "; the capture has no steady state"
+    share = _text.percent(totals[category], sum(totals.values()) - totals["no_demand"])
+    return f"; after warm-up it is {share}"
 
 
 def _hidden(evidence: Evidence) -> str:
@@ -154,11 +169,11 @@ def _headline(evidence: Evidence, category: str) -> str:
     amount, cause = evidence.lost[category], CAUSES[evidence.leading_cause(category)].label
     share = evidence.percent(amount)
     if category == "unknown":
-        return f"The trace cannot tell the cause of {share} of GPU time, which is mostly {cause}."
+        return f"The trace cannot tell the cause of {share} of GPU time, which is mostly {cause}"
     subject = (
         f"Most GPU time ({share})" if 2 * amount > evidence.basis_ns else f"{share} of GPU time"
     )
-    return f"{subject} was lost to {_LOST_TO[category]}, led by {cause}."
+    return f"{subject} was lost to {_LOST_TO[category]}, led by {cause}"
 
 
 def _second_sentence(evidence: Evidence, category: str) -> str:
@@ -167,7 +182,7 @@ def _second_sentence(evidence: Evidence, category: str) -> str:
     clauses = [_culprit_clause(evidence), _slow_pair_clause(evidence, category)]
     others = {name: ns for name, ns in evidence.lost.items() if name != category}
     runner_up = max(others, key=others.__getitem__)
-    if others[runner_up] >= _WORTH_A_STEP * evidence.basis_ns:
+    if others[runner_up] >= _WORTH_A_CLAUSE * evidence.basis_ns:
         bound = "at most " if runner_up == "interconnect" and _absent(evidence.run) else ""
         clauses.append(f"{_LOST_TO[runner_up]} cost {bound}{evidence.percent(others[runner_up])}")
     if evidence.hidden_ns > evidence.lost[category]:
@@ -203,8 +218,7 @@ def _slow_pair_clause(evidence: Evidence, category: str) -> str:
     worst, best = pairs[0], max(one.gb_per_s or 0 for one in pairs)
     pair = f"from GPU {worst.from_device} to GPU {worst.to_device}"
     clause = f"copies {pair} ran at {worst.gb_per_s:g} GB/s"
-    slow = best > _SLOW_PAIR_RATIO * (worst.gb_per_s or 0)
-    return f"{clause}, against {best:g} GB/s for the fastest pair" if slow else clause
+    return f"{clause}, against {best:g} GB/s for the fastest pair" if slow_pair(pairs) else clause
 
 
 def _main_category(straggler: _result.Straggler) -> str:
@@ -221,48 +235,3 @@ def _ranks_to_add(run: Run) -> str:
     if len(missing) == 1 and missing[0]:
         return f"Add the trace{'s' * (len(missing[0]) > 1)} of {_text.ranks(missing[0])}."
     return "Add the traces of the other ranks." if _absent(run) else ""
-
-
-def _next_steps(evidence: Evidence, category: str) -> list[str]:
-    causes = [
-        cause
-        for cause, ns in evidence.causes.items()
-        if category_of(cause) in LOST_CATEGORIES and ns >= _WORTH_A_STEP * evidence.basis_ns
-    ]
-    steps = _advice(evidence, list(dict.fromkeys([evidence.leading_cause(category), *causes])))
-    if late := [one.rank for one in evidence.culprits if _main_category(one) == "cpu"]:
-        steps.insert(0, _late_hosts_step(evidence.run, late))
-    return steps[:_MOST_STEPS]
-
-
-def _late_hosts_step(run: Run, late: list[int]) -> str:
-    step = (
-        f"Start with the host side of {_text.ranks(late)}, which the others wait for in their "
-        "collectives. Check for a shared core, a CPU quota or a remote NUMA node."
-    )
-    others = [
-        totals
-        for job in run.jobs
-        for rank, totals in zip(job.ranks, job.analysis.tally.totals, strict=True)
-        if rank not in late
-    ]
-    own = sum(by_category(by_cause(totals[: len(CAUSES)]))["cpu"] for totals in others)
-    whole = sum(int(totals.sum()) for totals in others)
-    if own > HEALTHY_BELOW * whole:
-        step += (
-            f" The other GPUs lose {_text.percent(own, whole)} of their time to their own hosts, "
-            "so expect one of those to be last next."
-        )
-    return step
-
-
-def _advice(evidence: Evidence, causes: list[str]) -> list[str]:
-    gpus = [worker.lane.gpu for _, worker in evidence.run.ranked_workers() if worker.lane.gpu]
-    graphed = 2 * sum(gpu.figures.graph_share for gpu in gpus) > len(gpus)
-    steps = []
-    for name in causes:
-        cause = CAUSES[name]
-        advice = cause.graphed_advice if graphed and cause.graphed_advice else cause.advice
-        capture = cause.capture and evidence.run.how_to_capture(cause.capture)
-        steps.append(" ".join(filter(None, [advice, capture])))
-    return list(dict.fromkeys(filter(None, steps)))

@@ -15,6 +15,7 @@ from tracelyzer._importers.kineto_header import (
     group_ranks,
     read_origin,
 )
+from tracelyzer._importers.kineto_shapes import operator_costs
 from tracelyzer._importers.numbers import integer
 from tracelyzer._intervals import NONE
 from tracelyzer._tables import Process, conform, ints
@@ -23,6 +24,7 @@ _LAYERS = {
     Role.ANNOTATION: "annotation",
     Role.OPERATOR: "operator",
     Role.COMMS_OPERATOR: "operator",
+    Role.SHAPED_OPERATOR: "operator",
     Role.PYTHON: "python",
     Role.PROFILER: "profiler",
 }
@@ -55,6 +57,8 @@ def read_kineto(stream: BinaryIO, label: str, piece_bytes: int = PIECE_BYTES) ->
 
     signatures = _describe(columns.signatures())
     gpu_ops = _with_comms(_named(raw["gpu_ops"], signatures), raw["comms"])
+    costs = operator_costs(_named(raw["shapes"], signatures))
+    gpu_ops = _with_costs(gpu_ops, costs)
     calls = _named(raw["calls"], signatures)
     _refuse_merged(calls)
     return Process(
@@ -147,6 +151,14 @@ def _with_comms(gpu_ops: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
     return gpu_ops.join(
         stated, "external_id", "left", suffix="_stated", maintain_order="left"
     ).with_columns(pl.coalesce(name, f"{name}_stated") for name in COMMS_COLUMNS)
+
+
+def _with_costs(gpu_ops: pl.DataFrame, costs: pl.DataFrame) -> pl.DataFrame:
+    """An operator's costs are shared among its kernels by their lengths."""
+    length = (pl.col("end") - pl.col("start")) * (pl.col("kind") == "kernel")
+    share = (length / length.sum().over("external_id")).fill_nan(None)
+    joined = gpu_ops.join(costs.filter(pl.col("external_id") > 0), "external_id", "left")
+    return joined.with_columns(pl.col("flops", "operand_bytes") * share)
 
 
 def _stated_groups(gpu_ops: pl.DataFrame) -> dict[str, tuple[int, ...]]:

@@ -16,6 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracelyzer._errors import TraceError
+from tracelyzer._importers.kineto_shapes import SHAPED_OPERATORS
 from tracelyzer._importers.numbers import integer
 from tracelyzer._intervals import NONE, Floats, Ints
 
@@ -41,6 +42,7 @@ class Role(IntEnum):
     ANNOTATION = auto()
     OPERATOR = auto()
     COMMS_OPERATOR = auto()
+    SHAPED_OPERATOR = auto()
     PYTHON = auto()
     PROFILER = auto()
     CALL = auto()
@@ -73,6 +75,7 @@ _SPAN_ROLES = {
 _NAMED_ROLES = {
     ("cuda_sync", "Stream Wait Event"): Role.STREAM_WAIT,
     ("cpu_op", "record_param_comms"): Role.COMMS_OPERATOR,
+    **{("cpu_op", name): Role.SHAPED_OPERATOR for name in SHAPED_OPERATORS},
 }
 
 _Fields = dict[str, tuple[str, type]]
@@ -91,6 +94,11 @@ _COMMS: _Fields = {
     "destination": ("Dst Rank", int),
 }
 COMMS_COLUMNS = [name for name in _COMMS if name != "external_id"]
+_SHAPES: _Fields = {
+    "external_id": ("External id", int),
+    "dims": ("Input Dims", list),
+    "types": ("Input type", list),
+}
 _CORRELATION: _Fields = {"correlation": ("correlation", int)}
 _PLACE: _Fields = {"device": ("device", int), "stream": ("stream", int), **_CORRELATION}
 _COPY: _Fields = {
@@ -194,6 +202,8 @@ class _Table:
 
 
 def _column(name: str, values: list[object], kind: type) -> pl.Series:
+    if kind is list:
+        values = [msgspec.json.encode(one).decode() for one in values]
     dtype = pl.Int64 if kind is int else pl.String
     try:
         return pl.Series(name, values, dtype)
@@ -209,12 +219,14 @@ class EventColumns:
         self._signatures = _Signatures()
         self.role_counts = np.zeros(max(Role) + 1, np.int64)
         spans = [Role.ANNOTATION, Role.OPERATOR, Role.COMMS_OPERATOR, Role.PYTHON, Role.PROFILER]
+        spans.append(Role.SHAPED_OPERATOR)
         self.tables = {
             "spans": _Table(spans, {}),
             "windows": _Table([Role.WINDOW], {}),
             "calls": _Table([Role.CALL], _CORRELATION),
             "gpu_ops": _Table([Role.KERNEL, Role.COPY, Role.MEMSET], _PLACE | _COPY | _COMMS),
             "comms": _Table([Role.COMMS_OPERATOR], _COMMS),
+            "shapes": _Table([Role.SHAPED_OPERATOR], _SHAPES),
             "stream_waits": _Table([Role.STREAM_WAIT], _PLACE | _WAIT),
             "memory": _Table([Role.MEMORY], _MEMORY),
         }

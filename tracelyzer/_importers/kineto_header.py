@@ -21,8 +21,12 @@ _KINETO = Profiler(
             "ProfilerActivity.CUDA]) in each worker process, and give all their traces together."
         ),
         "host": "Capture again with CPU activity and with_stack=True.",
+        "threads": "Nsight Systems records them.",
+        "shapes": "Capture with record_shapes=True.",
         "stream_waits": "Capture with enable_cuda_sync_events to record waits between streams.",
     },
+    python_event_ns=250,  # from benchmarks/profiler_cost.py
+    operator_event_ns=700,
 )
 
 
@@ -59,6 +63,12 @@ def read_origin(
         for properties in _objects(header.get("deviceProperties"))
         if properties.get("name") and (device := integer(properties.get("id"))) is not None
     }
+    memory = {
+        device: size
+        for properties in _objects(header.get("deviceProperties"))
+        if (size := integer(properties.get("totalGlobalMem")))
+        and (device := integer(properties.get("id"))) is not None
+    }
     host = header.get("host_name")
     return Origin(
         file=label,
@@ -69,6 +79,7 @@ def read_origin(
         world_size=world_size or None,
         groups=groups | configured,
         gpu_models=models,
+        gpu_memory=memory,
     )
 
 

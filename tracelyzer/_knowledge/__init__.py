@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
-import polars as pl
+from tracelyzer._knowledge.rules import Rules
 
 
 def _load(name: str) -> dict[str, Any]:
@@ -16,35 +16,22 @@ def _load(name: str) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Cause:
     label: str
-    advice: str | None = None
-    graphed_advice: str | None = None
     capture: str | None = None
     needs_core: bool = False
 
 
 @dataclass(frozen=True)
-class Rules:
-    """Labels for names, by regular expression. The first label with a match wins."""
-
-    patterns: dict[str, list[str]]
-
-    def label(self, names: pl.Series) -> pl.Series:
-        """Each name's label, or null. Only distinct names are searched."""
-        distinct = names.unique().drop_nulls().to_frame("name")
-        text = pl.col("name").cast(pl.String).str.replace(r"\(\d+\): ", ": ")
-        labels = pl.Enum(list(self.patterns))
-        first_match = pl.coalesce(
-            pl.when(pl.col("text").str.contains("|".join(f"(?:{one})" for one in patterns))).then(
-                pl.lit(label, labels)
-            )
-            for label, patterns in self.patterns.items()
-        )
-        known = distinct.with_columns(text=text).select("name", label=first_match)
-        return names.to_frame("name").join(known, "name", "left", maintain_order="left")["label"]
+class GpuModel:
+    memory: int | None = None
+    tflops: int | None = None
+    host: int | None = None
+    link: int | None = None
+    direct: bool = True
+    rack: bool = False
 
 
 _causes, _kernels, _host = _load("causes.toml"), _load("kernels.toml"), _load("host.toml")
-_LINKS: dict[str, int] = _load("links.toml")
+_GPUS = _load("gpus.toml")
 
 CATEGORIES: dict[str, str] = _causes["categories"]
 LOST_CATEGORIES = [name for name in CATEGORIES if name not in ("work", "no_demand")]
@@ -53,23 +40,39 @@ CAUSE_NAMES = list(CAUSES)
 CODE = {name: code for code, name in enumerate(CAUSES)}
 """A cause's value in a track."""
 WORK = [code for name, code in CODE.items() if name.startswith("work.")]
+NEEDS_CORE = [CODE[name] for name, cause in CAUSES.items() if cause.needs_core]
 FIRST_COLLECTIVE = len(CAUSES)
 """In a track, a worker's collective number n has the value FIRST_COLLECTIVE + n."""
 
-KERNEL_CLASSES = Rules(_kernels["kernel"])
-COLLECTIVE_OPERATIONS = Rules(_kernels["operation"])
+KERNEL_CLASSES = Rules(_kernels["kernel"], "kernel")
+KERNEL_PURPOSES = Rules(_kernels["purpose"], "purpose")
+COLLECTIVE_OPERATIONS = Rules(_kernels["operation"], "operation")
 CALL_KINDS = Rules(_kernels["call"])
-HOST_ACTIVITIES = Rules(_host["activity"])
+HOST_ACTIVITIES = Rules(
+    _host["activity"], "activity", tuple(name for name in CAUSES if CODE[name] not in WORK)
+)
 HOST_COLLECTIVES = Rules(_host["collective"])
+HOST_SIGNS = Rules(_host["sign"])
+LIBRARY_FRAMES = Rules(_host["frame"], "frame")
 OS_CALLS = Rules(_host["os_call"])
 PROCESS_ROLES = Rules(_host["role"])
+ENGINES = Rules(_host["engine"], "engine")
+STEP_MARKERS = Rules(_load("steps.toml")["step"], "step")
+EXTENSIBLE = [
+    *(KERNEL_CLASSES, KERNEL_PURPOSES, COLLECTIVE_OPERATIONS),
+    *(HOST_ACTIVITIES, LIBRARY_FRAMES, ENGINES, STEP_MARKERS),
+]
+
+_fixes = _load("fixes.toml")
+ENGINE_NAMES: dict[str, str] = _fixes.pop("engines")
+FIXES: dict[str, dict[str, list[str]]] = _fixes
+CHECKS: dict[str, dict[str, Any]] = _load("checks.toml")
 
 
 def category_of(cause: str) -> str:
     return cause.partition(".")[0]
 
 
-def link_ceiling(gpu_model: str | None) -> int | None:
-    """The most GB/s that this model can send to its peers, if we know the model."""
-    words = re.split(r"[\s-]+", gpu_model or "")
-    return next((_LINKS[word] for word in words if word in _LINKS), None)
+def gpu_model(name: str | None) -> GpuModel:
+    words = set(re.split(r"[\s-]+", name or ""))
+    return GpuModel(**next((one for key, one in _GPUS.items() if words >= set(key.split())), {}))

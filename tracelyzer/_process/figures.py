@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._intervals import NONE, Ints, Track, union_length
+from tracelyzer._intervals import NONE, Bools, Ints, Track, union_length
 from tracelyzer._knowledge import CAUSE_NAMES, CODE, FIRST_COLLECTIVE
-from tracelyzer._process.ledger import Bubbles
+from tracelyzer._process.ledger import Bubbles, find_bubbles
+from tracelyzer._process.store import EventStore
 from tracelyzer._tables import ints
 from tracelyzer._text import shortened
 
@@ -31,8 +32,12 @@ def gpu_figures(
     counters: pl.DataFrame,
     launch_thread: _result.LaunchThread | None,
     metrics: list[_result.Metric],
+    chosen: Bools | None = None,
 ) -> _result.Figures:
-    inner = bubbles.before != NONE
+    """Of the chosen operations and the bubbles before them; by default of all."""
+    inner, whole = bubbles.before != NONE, ops
+    if chosen is not None:
+        inner, ops = inner & chosen[bubbles.after], ops.filter(chosen)
     length = bubbles.end - bubbles.start
     gaps = np.flatnonzero(inner & bubbles.is_launch_gap)
     longest = gaps[np.argsort(-length[gaps], kind="stable")[:_LONGEST_GAPS]]
@@ -44,7 +49,7 @@ def gpu_figures(
     reserved = ints(counters.filter(pl.col("name") == "reserved_bytes"), "value")
     return _result.Figures(
         launch_gaps=_distribution(length[gaps]),
-        longest_launch_gaps=[_launch_gap(ops, bubbles, ledger, gap) for gap in longest],
+        longest_launch_gaps=[_launch_gap(whole, bubbles, ledger, gap) for gap in longest],
         launch_calls=_distribution(ints(calls, "launch_end") - ints(calls, "launch_start")),
         launch_delays=_distribution(
             np.maximum(ints(calls, "start") - ints(calls, "launch_start"), 0)
@@ -63,6 +68,22 @@ def gpu_figures(
     )
 
 
+def narrowed(
+    figures: _result.Figures, store: EventStore, active: tuple[int, int], device: int, scope: Track
+) -> _result.Figures:
+    """The figures again, for the time in which the scope is not silent."""
+    ops, counters = store.read("gpu_ops", *active, device), store.read("counters", *active, device)
+    return gpu_figures(
+        ops,
+        find_bubbles(ops, active[0]),
+        store.track("ledger", *active, device),
+        counters,
+        figures.launch_thread,
+        figures.metrics,
+        scope.at(ints(ops, "start")) != NONE,
+    )
+
+
 def top_names(table: pl.DataFrame) -> list[_result.NamedTime]:
     """The names with the most `time`."""
     totals = table.group_by("name").agg(pl.len(), pl.col("time").sum())
@@ -71,6 +92,15 @@ def top_names(table: pl.DataFrame) -> list[_result.NamedTime]:
         _result.NamedTime(shortened(name), count, time)
         for name, count, time in top.head(_TOP_NAMES).iter_rows()
     ]
+
+
+def short_frame(name: pl.Expr) -> pl.Expr:
+    """A Python frame with its path cut to the last two parts, neither of them a user's name."""
+    return (
+        name.cast(pl.String)
+        .str.replace(r"^.*[/\\](home|Users)[/\\][^/\\]+[/\\]", "")
+        .str.replace(r"^.*[/\\]([^/\\]+[/\\][^/\\]+\.py\()", "$1")
+    )
 
 
 def _distribution(values: Ints) -> _result.Distribution:

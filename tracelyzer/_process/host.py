@@ -1,10 +1,18 @@
 """What each host thread was doing at every instant, as a cause."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Ints, Track
-from tracelyzer._knowledge import CAUSES, CODE, FIRST_COLLECTIVE, HOST_ACTIVITIES, HOST_COLLECTIVES
+from tracelyzer._knowledge import (
+    CODE,
+    FIRST_COLLECTIVE,
+    HOST_ACTIVITIES,
+    HOST_COLLECTIVES,
+    NEEDS_CORE,
+)
 from tracelyzer._process.launches import SYNC_KINDS
 from tracelyzer._process.threads import BLOCKED, GIL, OFF_CORE, PREEMPTED, ThreadStates, span_track
 from tracelyzer._tables import THREAD_STATES, Process, ints
@@ -16,7 +24,11 @@ _CALL_CAUSES = {
     "compile": CODE["cpu.compile"],
     "profiler": CODE["overhead.profiler"],
 }
-_NEEDS_CORE = [CODE[name] for name, cause in CAUSES.items() if cause.needs_core]
+_WORKING = [
+    *NEEDS_CORE,
+    *(CODE[f"cpu.{detail}"] for detail in ("descheduled", "gil", "compile", "data_loading")),
+    CODE["memory.allocator"],
+]
 NO_RULE = [CODE["cpu.dispatch"], CODE["cpu.host_code"], CODE["cpu.untraced"]]
 _HAND_OVER_NS = 200_000
 """A thread may wake this much before the span of the collective that it waited for is closed."""
@@ -32,6 +44,7 @@ class HostActivity:
         self._calls = calls
         self._collectives = collectives
         self._tracks: dict[int, Track] = {}
+        self.events_of = cache(self._events)
 
     def of(self, thread: int) -> Track:
         """A cause, or the number of the host collective that the thread waited for.
@@ -42,16 +55,39 @@ class HostActivity:
             self._tracks[thread] = self._build(thread)
         return self._tracks[thread]
 
+    def at_launch(self, ops: pl.DataFrame) -> pl.Series:
+        """For each operation, the cause that a rule gives the code that launched it."""
+        found, threads = np.full(len(ops), NONE), ints(ops, "thread")
+        for thread in ops["thread"].drop_nulls().unique():
+            rows = threads == thread
+            found[rows] = _known(self.events_of(thread)).at(ints(ops, "launch_start")[rows])
+        return pl.Series("activity", found)
+
+    def working(self, thread: int) -> Track:
+        """Silent wherever the thread was waiting, even if it spun."""
+        track = self.of(thread)
+        times = np.union1d(track.times, self.states.of(thread).times)
+        working = np.isin(track.at(times), _WORKING) & (self.states.of(thread).at(times) < BLOCKED)
+        return Track(times, np.where(working, 1, NONE))
+
+    def _events(self, thread: int) -> pl.DataFrame:
+        """A thread's spans, with the `cause` that a rule gives, and its calls, with no `layer`."""
+        spans = self._spans.filter(pl.col("thread") == thread, pl.col("layer") != "profiler")
+        calls = self._calls.filter(pl.col("thread") == thread).select("start", "end", "name")
+        return pl.concat([with_causes(spans).drop("thread"), calls], how="diagonal")
+
     def _build(self, thread: int) -> Track:
         layer = pl.col("layer")
-        spans = _with_causes(self._spans.filter(pl.col("thread") == thread, layer != "profiler"))
+        spans = self.events_of(thread).drop_nulls("layer")
         spans = spans.filter(HOST_COLLECTIVES.label(spans["name"]).is_null())
         calls = self._calls.filter(pl.col("thread") == thread)
         calls = calls.with_columns(
             cause=pl.col("kind").cast(pl.String).replace_strict(_CALL_CAUSES, default=None)
         )
-        activity = _between_requests(spans, calls).over(
+        activity = _between(spans, calls, "no_demand.waiting_for_requests").over(
+            _between(spans, calls, "interconnect.kv_transfer", _LONG_WAIT_FOR_BATCH_NS),
             self._profiler(thread, calls),
+            _capturing(calls),
             _known(calls),
             self._blocked_in_collectives(spans, calls),
             _known(_doubt_long_waits(spans)),
@@ -64,7 +100,7 @@ class HostActivity:
 
     def _profiler(self, thread: int, calls: pl.DataFrame) -> Track:
         """A span of the profiler's that names no thread belongs to the one whose call holds it."""
-        spans = _with_causes(self._spans.filter(pl.col("layer") == "profiler"))
+        spans = with_causes(self._spans.filter(pl.col("layer") == "profiler"))
         middle = ints(spans, "start") + (ints(spans, "end") - ints(spans, "start")) // 2
         in_call = pl.Series(span_track(calls, 1).at(middle) != NONE)
         own = spans.filter((pl.col("thread") == thread).fill_null(in_call))
@@ -86,9 +122,9 @@ class HostActivity:
         )
 
 
-def _with_causes(spans: pl.DataFrame) -> pl.DataFrame:
+def with_causes(spans: pl.DataFrame) -> pl.DataFrame:
     labels = HOST_ACTIVITIES.label(spans["name"])
-    codes: Ints = np.array([*(CODE[name] for name in HOST_ACTIVITIES.patterns), NONE])
+    codes: Ints = np.array([*(CODE[name] for name in HOST_ACTIVITIES.labels), NONE])
     index = labels.to_physical().cast(pl.Int64).fill_null(NONE).to_numpy()
     return spans.with_columns(cause=pl.Series(codes[index]).replace(NONE, None))
 
@@ -97,7 +133,7 @@ def _held_up(activity: Track, states: Track) -> Track:
     """Host work that could not run is charged to what it lacked. Known waits keep their names."""
     times = np.union1d(activity.times, states.times)
     cause, state = activity.at(times), states.at(times)
-    working = np.isin(cause, _NEEDS_CORE)
+    working = np.isin(cause, NEEDS_CORE)
     conditions = {
         "cpu.gil": working & (state == GIL),
         "cpu.descheduled": working & (state == PREEMPTED),
@@ -122,12 +158,22 @@ def _doubt_long_waits(spans: pl.DataFrame) -> pl.DataFrame:
     return spans.with_columns(cause=pl.when(long_wait).then(doubt).otherwise("cause"))
 
 
-def _between_requests(spans: pl.DataFrame, calls: pl.DataFrame) -> Track:
-    """An idle server may spin through its scheduler. Join idle spans with no launch between."""
-    code = CODE["no_demand.waiting_for_requests"]
-    idle = spans.filter(pl.col("cause") == code).sort("start")
-    end, following = ints(idle, "end")[:-1], ints(idle, "start")[1:]
+def _between(spans: pl.DataFrame, calls: pl.DataFrame, cause: str, longest: int = 2**62) -> Track:
+    """A server that has nothing to run spins through its scheduler.
+
+    So the spans that say why are joined, wherever nothing was launched between them.
+    """
+    waits = spans.filter(pl.col("cause") == CODE[cause]).sort("start")
+    end, following = np.maximum.accumulate(ints(waits, "end"))[:-1], ints(waits, "start")[1:]
     launches = ints(calls.filter("launched"), "start")
     quiet = np.searchsorted(launches, end) == np.searchsorted(launches, following)
-    quiet &= following > end
-    return Track.of(end[quiet], following[quiet], code)
+    quiet &= (following > end) & (following - end < longest)
+    return Track.of(end[quiet], following[quiet], CODE[cause])
+
+
+def _capturing(calls: pl.DataFrame) -> Track:
+    marks = calls.filter(pl.col("kind").is_in(["begin_capture", "end_capture"]))
+    pairs = marks.with_columns(pl.col("end").shift(-1)).filter(
+        pl.col("kind") == "begin_capture", pl.col("kind").shift(-1) == "end_capture"
+    )
+    return span_track(pairs, CODE["cpu.compile"])

@@ -5,9 +5,23 @@ import polars as pl
 
 from tracelyzer import _result
 from tracelyzer._intervals import NONE, Track
-from tracelyzer._knowledge import HOST_COLLECTIVES, PROCESS_ROLES
-from tracelyzer._process.figures import top_names
+from tracelyzer._knowledge import CODE, HOST_COLLECTIVES, PROCESS_ROLES
+from tracelyzer._process.figures import short_frame, top_names
+from tracelyzer._process.functions import CodeNames
+from tracelyzer._process.host import with_causes
 from tracelyzer._tables import Process, ints
+
+_BEFORE_A_BATCH = [
+    CODE[f"cpu.{detail}"]
+    for detail in (
+        "tokenization",
+        "multimodal",
+        "detokenization",
+        "scheduling",
+        "structured_output",
+        "gc",
+    )
+]
 
 
 def host_events(process: Process) -> pl.DataFrame:
@@ -42,6 +56,23 @@ def host_time(process: Process, events: pl.DataFrame) -> _result.HostProcess:
     )
 
 
+def serving_work(process: Process, names: CodeNames) -> pl.DataFrame:
+    """The work, on any thread, that comes before a worker gets its batch."""
+    spans = with_causes(process.spans).filter(pl.col("cause").is_in(_BEFORE_A_BATCH))
+    spans = spans.drop_nulls("thread")
+    start, end = ints(spans, "start"), ints(spans, "end")
+    pieces = Track.of(start, end, np.arange(len(spans))).between(*process.recorded)
+    shown = pieces.value != NONE
+    rows = spans[pieces.value[shown]].select(
+        pl.col("thread").cast(pl.Int64),
+        "cause",
+        start=pl.Series(pieces.start[shown]),
+        end=pl.Series(pieces.end[shown]),
+        probe=pl.lit(None, pl.Int64),
+    )
+    return names.named(rows)
+
+
 def _own_time(spans: pl.DataFrame) -> pl.DataFrame:
     """Each span's time outside the spans within it, with paths cut to their last two parts."""
     start, end = ints(spans, "start"), ints(spans, "end")
@@ -49,6 +80,6 @@ def _own_time(spans: pl.DataFrame) -> pl.DataFrame:
     shown = pieces.value != NONE
     time = np.bincount(pieces.value[shown], (pieces.end - pieces.start)[shown], len(spans))
     return spans.select(
-        pl.col("name").cast(pl.String).str.replace(r"^.*[/\\]([^/\\]+[/\\][^/\\]+\.py\()", "$1"),
+        short_frame(pl.col("name")),
         time=pl.Series(time).cast(pl.Int64),
     )

@@ -30,6 +30,7 @@ _ROUTE_CAUSES = {
     "peer": CODE["interconnect.peer_copy"],
     "page_migration": CODE["memory.page_migration"],
 }
+_KV_MOVES = [CODE["memory.kv_swap"], CODE["interconnect.kv_transfer"]]
 _SILENT = [CODE[f"cpu.{detail}"] for detail in ("untraced", "blocked", "descheduled", "off_core")]
 
 
@@ -70,6 +71,8 @@ def busy_track(ops: pl.DataFrame, first_collective: int | None) -> Track:
     moves = ops.filter(~kind.is_in(["compute", "collective"])).with_columns(
         cause=pl.when(kind == "kv_swap")
         .then(CODE["memory.kv_swap"])
+        .when(pl.col("activity").is_in(_KV_MOVES))
+        .then("activity")
         .otherwise(
             pl.col("route").fill_null("on_device").cast(pl.String).replace_strict(_ROUTE_CAUSES)
         )

@@ -10,7 +10,7 @@ import polars as pl
 from tracelyzer._intervals import NONE, Track
 from tracelyzer._tables import ints
 
-Table = Literal["gpu_ops", "calls", "spans", "counters", "ledger", "host_activity"]
+Table = Literal["gpu_ops", "calls", "spans", "counters", "ledger", "host_activity", "host_work"]
 
 _IN_MEMORY_BYTES = 128 << 10
 
@@ -19,7 +19,9 @@ class EventStore:
     """Small tables stay in memory; large ones are Arrow files in the folder.
 
     `ledger` holds each device's intervals by local cause, and `host_activity` what the threads
-    that feed it were doing. Times are on the process's own clock, with GPU times corrected.
+    that feed it were doing. `host_work` names the code in its launch gaps or, for a process
+    without a GPU, the work that a worker may wait for. Times are on the process's own clock, with
+    GPU times corrected.
     """
 
     def __init__(self, folder: Path, tables: dict[Table, pl.DataFrame]) -> None:

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from tracelyzer import _result
+from tracelyzer._intervals import Ints
 from tracelyzer._process.launches import LaunchCounts
+from tracelyzer._process.pace import Pace
+from tracelyzer._process.steps import Steps
 from tracelyzer._process.store import EventStore
 from tracelyzer._tables import Origin, Remark
 
@@ -30,6 +33,8 @@ class Lane:
     active: tuple[int, int]
     """From its first operation to its last."""
     collectives: pl.DataFrame
+    steps: Steps
+    pace: Pace | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,10 @@ class ProcessSummary:
     dropped: Counter[str]
     remarks: list[Remark]
     has_stacks: bool
+    has_host_spans: bool
+    engine: str | None
+    signs: dict[str, Ints]
+    """When each of the telling spans in host.toml began."""
     host_time: _result.HostProcess | None
     """Only for a process without GPU work."""
     store: EventStore

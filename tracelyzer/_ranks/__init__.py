@@ -2,16 +2,22 @@
 
 from dataclasses import dataclass
 
+import polars as pl
+
 from tracelyzer._intervals import Ints
+from tracelyzer._options import Selection
 from tracelyzer._ranks.blame import Blame, assign_blame
+from tracelyzer._ranks.charges import charges
 from tracelyzer._ranks.jobs import Job, find_runs
 from tracelyzer._ranks.matching import Matches, match_collectives
+from tracelyzer._ranks.servers import Servers
+from tracelyzer._ranks.steps import Scope, find_scope
 from tracelyzer._ranks.tally import Tally, tally
 from tracelyzer._ranks.timeline import WAIT, Timelines
 from tracelyzer._ranks.waits import Waits, split_waits
 from tracelyzer._ranks.window import Window, find_window
 
-__all__ = ["Job", "JobAnalysis", "analyse_job", "find_runs"]
+__all__ = ["Job", "JobAnalysis", "Servers", "analyse_job", "find_runs"]
 
 
 @dataclass(frozen=True)
@@ -19,22 +25,35 @@ class JobAnalysis:
     job: Job
     matches: Matches
     window: Window
+    scope: Scope
     waits: Waits
     timelines: Timelines
     tally: Tally
     blame: Blame
+    charges: pl.DataFrame
 
     @property
     def ledgers(self) -> Ints:
-        """Worker by cause. Each row sums to the worker's window."""
+        """Worker by cause. Each row sums to the worker's selected time."""
         return self.tally.totals[:, :WAIT] + self.blame.waited
 
 
-def analyse_job(job: Job) -> JobAnalysis:
+def analyse_job(job: Job, servers: Servers, selection: Selection) -> JobAnalysis:
     matches = match_collectives(job)
     window = find_window(job, matches)
+    scope = find_scope(job, window, selection)
     waits = split_waits(job, matches)
-    timelines = Timelines(job, matches, waits)
-    counted = tally(timelines, matches, waits, window)
+    timelines = Timelines(job, matches, waits, servers)
+    counted = tally(timelines, matches, waits, window, scope)
     blame = assign_blame(matches, waits, counted)
-    return JobAnalysis(job, matches, window, waits, timelines, counted, blame)
+    return JobAnalysis(
+        job,
+        matches,
+        window,
+        scope,
+        waits,
+        timelines,
+        counted,
+        blame,
+        charges(matches, waits, counted, blame),
+    )

@@ -39,6 +39,10 @@ class Blame:
     """For each row that waited, the cause with the largest share."""
     since_row: Ints
     """For each row that waited, the collective from which the two ranks were compared, or NONE."""
+    shares: Floats
+    """Wait by cause. `position` gives a row's wait, and `codes` the columns' causes."""
+    position: Ints
+    codes: Ints
 
 
 def assign_blame(matches: Matches, waits: Waits, tally: Tally) -> Blame:
@@ -70,9 +74,11 @@ def assign_blame(matches: Matches, waits: Waits, tally: Tally) -> Blame:
     waited[:, codes] = _sum_by(matches.worker[rows], charged * chain.wait[:, None], len(waited))
     cost[:, codes] = _costs(matches, waits, rows, direct * chain.burden(shares[:, -1])[:, None])
     cost[:, _NOT_ITS_DOING] = 0
-    leading_cause, since_row = np.full((2, len(matches.worker)), NONE)
+    leading_cause, since_row, place = np.full((3, len(matches.worker)), NONE)
     leading_cause[rows], since_row[rows] = codes[charged.argmax(axis=1)], since
-    return Blame(_whole_nanoseconds(waited, tally.totals[:, WAIT]), cost, leading_cause, since_row)
+    place[rows] = np.arange(len(rows))
+    whole = whole_nanoseconds(waited, tally.totals[:, WAIT])
+    return Blame(whole, cost, leading_cause, since_row, charged, place, codes)
 
 
 def _last_left_together(
@@ -198,7 +204,7 @@ def _ratio(part: Floats, whole: Floats) -> Floats:
     return np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)
 
 
-def _whole_nanoseconds(amounts: Floats, totals: Ints) -> Ints:
+def whole_nanoseconds(amounts: Floats, totals: Ints) -> Ints:
     """Round each row so that it sums to its total. The largest entry takes up the difference."""
     rounded = np.floor(amounts).astype(np.int64)
     rounded[np.arange(len(totals)), amounts.argmax(axis=1)] += totals - rounded.sum(axis=1)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints, covered_before
+from tracelyzer._intervals import NONE, Bools, Ints, Track, covered_before
 from tracelyzer._knowledge import CODE, WORK
 from tracelyzer._ranks.matching import Matches
+from tracelyzer._ranks.steps import Scope
 from tracelyzer._ranks.timeline import WAIT, Timeline, Timelines
 from tracelyzer._ranks.waits import Waits
 from tracelyzer._ranks.window import Window
@@ -28,7 +30,11 @@ class Pause:
 @dataclass(frozen=True)
 class Tally:
     totals: Ints
-    """Worker by code, over the window. Waits are still under WAIT."""
+    """Worker by code, over the selected time. Waits are still under WAIT."""
+    by_step: pl.DataFrame
+    """`worker`, `step`, `code` and `ns`, without the waits."""
+    waits_by_step: pl.DataFrame
+    """`row`, `step` and `ns`."""
     codes: Ints
     """The codes that occur, ending in WAIT. They are the columns of the next two."""
     at_release: Ints
@@ -43,48 +49,76 @@ class Tally:
     pauses: list[Pause | None]
 
 
-def tally(timelines: Timelines, matches: Matches, waits: Waits, window: Window) -> Tally:
+def tally(
+    timelines: Timelines, matches: Matches, waits: Waits, window: Window, scope: Scope
+) -> Tally:
     count, ends = len(matches.worker), ints(waits.table, "end")
     totals = np.zeros((len(window.by_worker), WAIT + 1), np.int64)
     marks: dict[int, Ints] = {}
-    wait, transfer, unexplained = np.zeros((3, count), np.int64)
-    pauses = []
+    whole_wait, wait, transfer, unexplained = np.zeros((4, count), np.int64)
+    pauses, by_step = [], []
     for index, (start, end) in enumerate(window.by_worker):
+        # What made a rank late may lie before the selected time, so the marks cover it all.
         line = timelines.read(index, "ledger", start, end)
-        length = line.end - line.start
-        np.add.at(totals[index], line.code, length)
-        totals[index, CODE["unknown.after_last_operation"]] += end - start - length.sum()
         rows = slice(matches.first_row[index], matches.first_row[index + 1])
-        for code in np.flatnonzero(totals[index]).tolist():
+        for code in np.flatnonzero(np.bincount(line.code)).tolist():
             chosen = line.code == code
             mark = marks.setdefault(code, np.zeros((2, count), np.int64))
             for side, times in enumerate((waits.wait_end[rows], ends[rows])):
                 mark[side, rows] = covered_before(line.start[chosen], line.end[chosen], times)
+        waiting = line.code == WAIT
+        np.add.at(whole_wait, line.row[waiting], (line.end - line.start)[waiting])
+
+        line, step = _selected(line, scope.tracks[index])
+        length = line.end - line.start
+        np.add.at(totals[index], line.code, length)
         waiting, moving = line.code == WAIT, np.isin(line.code, _TRANSFERS)
-        for total, chosen in (
-            (wait, waiting),
-            (transfer, moving),
-            (unexplained, ~waiting & ~moving & ~np.isin(line.code, WORK)),
-        ):
+        other = ~waiting & ~moving & ~np.isin(line.code, WORK)
+        for total, chosen in ((wait, waiting), (transfer, moving), (unexplained, other)):
             chosen = chosen & (line.row != NONE)
             np.add.at(total, line.row[chosen], length[chosen])
         pauses.append(_longest_pause(line))
+        pieces = {"step": step, "code": line.code, "row": np.where(waiting, line.row, NONE)}
+        sums = pl.DataFrame(pieces | {"ns": length}).group_by(*pieces, maintain_order=True).sum()
+        by_step.append(sums.with_columns(worker=pl.lit(index, pl.Int64)))
 
     for code in (CODE["work.compute"], WAIT):
         marks.setdefault(code, np.zeros((2, count), np.int64))
     codes = np.array(sorted(marks))
     at_release, at_end = np.stack([marks.pop(code) for code in codes], axis=2)
-    at_release[:, -1] -= wait
+    at_release[:, -1] -= whole_wait
     worked = (at_end - at_release)[:, codes == CODE["work.compute"]].sum(axis=1)
     held_up = (2 * worked <= ends - waits.wait_end) & ~waits.table["left_early"].to_numpy()
-    return Tally(totals, codes, at_release, at_end, wait, transfer, unexplained, held_up, pauses)
+    sums, is_wait = pl.concat(by_step), pl.col("code") == WAIT
+    return Tally(
+        totals,
+        sums.filter(~is_wait).drop("row"),
+        sums.filter(is_wait).select("row", "step", "ns"),
+        codes,
+        at_release,
+        at_end,
+        wait,
+        transfer,
+        unexplained,
+        held_up,
+        pauses,
+    )
+
+
+def _selected(line: Timeline, scope: Track) -> tuple[Timeline, Ints]:
+    """The selected parts of a timeline, and the step of each."""
+    pieces = scope.cut(line.start, line.end)
+    keep = pieces.value != NONE
+    source = pieces.source[keep]
+    parts = Timeline(pieces.start[keep], pieces.end[keep], line.code[source], line.row[source])
+    return parts, pieces.value[keep]
 
 
 def _longest_pause(line: Timeline) -> Pause | None:
     lost = ~np.isin(line.code, [*_NOT_LOST, WAIT])
     if not lost.any():
         return None
-    stretch = np.cumsum(~lost)[lost]
+    stretch = np.cumsum(~lost | (line.start > np.append(line.start[0], line.end[:-1])))[lost]
     start, end, code = line.start[lost], line.end[lost], line.code[lost]
     longest = stretch == np.bincount(stretch, end - start).argmax()
     leading = np.bincount(code[longest], (end - start)[longest]).argmax()

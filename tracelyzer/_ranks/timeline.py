@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelyzer._intervals import NONE, Ints, Pieces
+from tracelyzer._intervals import NONE, Ints, Pieces, Track
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
 from tracelyzer._process.store import Table
 from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.pipeline import OtherStages
+from tracelyzer._ranks.servers import Servers
 from tracelyzer._ranks.waits import Waits
 
 WAIT = FIRST_COLLECTIVE
@@ -29,8 +30,8 @@ class Timeline:
 
 
 class Timelines:
-    def __init__(self, job: Job, matches: Matches, waits: Waits) -> None:
-        self._job, self._matches, self._waits = job, matches, waits
+    def __init__(self, job: Job, matches: Matches, waits: Waits, servers: Servers) -> None:
+        self._job, self._matches, self._waits, self._servers = job, matches, waits, servers
         self._other_stages = OtherStages(job, matches, waits)
 
     def read(self, index: int, table: Table, start: int, end: int) -> Timeline:
@@ -38,6 +39,8 @@ class Timelines:
         track = worker.process.store.track(table, start, end, worker.device)
         if table == "ledger":
             track = self._other_stages.explain(index, track, start, end)
+            track = self._servers.explain(track, start, end)
+            track = track.over(Track.constant(CODE["unknown.after_last_operation"]))
         return self._resolve(track.between(start, end), self._matches.first_row[index])
 
     def _resolve(self, pieces: Pieces, first_row: int) -> Timeline:

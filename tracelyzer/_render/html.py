@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, CAUSES, category_of
-from tracelyzer._render import charts
+from tracelyzer._render import charts, phrases
 from tracelyzer._render.palette import COLOURS, verdict_colour
 from tracelyzer._result import Result
 from tracelyzer._tables import METRICS
@@ -36,6 +36,8 @@ def render(result: Result) -> str:
         colours=COLOURS,
         verdict_colour=verdict_colour,
         charts=charts,
+        phrases=phrases,
+        numbered=_text.numbered,
         metrics=METRICS,
     )
     # Inside a script element only "<" is special, and JSON can spell it otherwise.

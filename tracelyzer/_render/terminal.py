@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES
+from tracelyzer._render import phrases
 from tracelyzer._render.palette import COLOURS, verdict_colour
 from tracelyzer._result import Result
 
@@ -19,6 +21,7 @@ _BAR_WIDTH = 30
 _WIDEST = 100
 _LOG_EVERY_S = 10
 _HOST_SPANS = 5
+_FINDINGS = 3
 
 
 @contextmanager
@@ -57,12 +60,24 @@ def show(result: Result, report: Path | None, to_stderr: bool) -> None:
     out.line(("Bottleneck: ", "bold"), (name, f"bold {verdict_colour(bottleneck)}"))
     out.line((result.verdict.summary, ""))
     out.line()
+    if workload := ", ".join(filter(None, [phrases.workload(result), result.workload.selection])):
+        out.line(("Workload: ", "bold"), (workload, ""))
+    for phase in result.phases:
+        out.line((f"{phrases.phase_name(phase)}: ", "bold"), (phrases.timing(phase), ""))
+    if workload or result.phases:
+        out.line()
     out.console.print(_breakdown(result, out.ascii) if result.gpus else _host_time(result, out))
     out.line()
+    for finding in result.findings[:_FINDINGS]:
+        cost = f"{_text.percent(finding.lost_ns, result.basis_ns):>4}  "
+        out.line((cost, f"bold {COLOURS[finding.category]}"), (finding.title, "bold"))
+        out.indented(finding.fixes[:1], len(cost))
+    first_fixes = [fix for finding in result.findings for fix in finding.fixes[:1]]
+    for step in result.verdict.next_steps[:1]:
+        if step not in first_fixes:
+            out.line(("Next: ", "bold"), (step, ""))
     if result.verdict.limit_evidence:
         out.line(("Limit: ", "bold"), (result.verdict.limit_evidence, ""))
-    for step in result.verdict.next_steps[:1]:
-        out.line(("Next: ", "bold"), (step, ""))
     for warning in result.warnings:
         errors.line(("Warning: ", "bold yellow"), (warning.message, ""))
     if report:
@@ -82,6 +97,13 @@ class _Printer:
     def line(self, *parts: tuple[str, str], wrap: bool = True) -> None:
         text = Text.assemble(*((self.safe(words), style) for words, style in parts))
         self.console.print(text, soft_wrap=not (wrap and self.console.is_terminal))
+
+    def indented(self, lines: list[str], by: int) -> None:
+        for line in lines:
+            if self.console.is_terminal:
+                self.console.print(Padding(Text(self.safe(line)), (0, 0, 0, by), expand=False))
+            else:
+                self.line((" " * by + line, ""))
 
 
 def _breakdown(result: Result, ascii_only: bool) -> Table:

@@ -3,7 +3,7 @@
 import polars as pl
 
 from tracelyzer._importers.nsight.database import Export
-from tracelyzer._knowledge import Rules
+from tracelyzer._knowledge.rules import Rules
 
 _PERCENT = r"( \[Throughput %\])?$"
 _METRICS = Rules(

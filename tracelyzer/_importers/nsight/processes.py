@@ -31,6 +31,8 @@ _NSIGHT = Profiler(
             "host's work (for PyTorch, --pytorch=autograd-nvtx)."
         ),
         "stream_waits": "Capture with --cuda-event-trace=true to record waits between streams.",
+        "threads": "Capture with --trace=cuda,nvtx,osrt,python-gil --cpuctxsw=process-tree.",
+        "shapes": "Capture with --gpu-metrics-devices=all.",
         "graph_nodes": "Capture again with nsys profile --cuda-graph-trace=node.",
     },
 )
@@ -108,7 +110,12 @@ class _Reader:
             self.unnamed_ranks[pid] = membership.unnamed
         stated = nccl.stated_collectives(ranges, calls, ops)
         ops = ops.join(stated, "correlation", "left", suffix="_stated")
-        ops = ops.with_columns(bytes=pl.coalesce("bytes", "bytes_stated"))
+        ops = ops.with_columns(
+            bytes=pl.coalesce("bytes", "bytes_stated"),
+            flops=None,
+            operand_bytes=None,
+            element_bytes=None,
+        )
         devices = pl.DataFrame(
             {"device": list(gpus), "gpu": [one.id for one in gpus.values()]},
             {"device": pl.Int64, "gpu": pl.Int64},

@@ -1,0 +1,61 @@
+"""Findings: each claims some of the lost time, and explains it.
+
+A detector is a function from the case to findings. They run in the order below, the most specific
+first, and time that one has claimed is not there for the next.
+"""
+
+import polars as pl
+
+from tracelyzer import _result
+from tracelyzer._conclusions.findings import balance, causes, launching, memory, network, speed
+from tracelyzer._conclusions.findings.case import Case, largest
+from tracelyzer._conclusions.run import Run
+from tracelyzer._conclusions.tables import RunTables, spread
+from tracelyzer._text import shortened
+
+_DETECTORS = [
+    causes.interruptions,
+    launching.pauses,
+    speed.slow_hosts,
+    speed.slow_periods,
+    memory.cpu_layers,
+    launching.synchronising,
+    launching.eager_steps,
+    launching.overlap_off,
+    launching.between_graphs,
+    memory.copies,
+    memory.allocation,
+    memory.preemption,
+    network.collectives,
+    network.peer_copies,
+    network.kv_transfer,
+    balance.uneven_work,
+    balance.pipeline_bubbles,
+    causes.the_rest,
+]
+_FUNCTIONS_LISTED = 20
+
+
+def open_case(run: Run, tables: RunTables, steps: pl.DataFrame) -> Case:
+    columns = ["source", "step", "cause", "tag", pl.col("ns").cast(pl.Float64)]
+    kinds = [tables.host_work, memory.copy_tags(run, tables, steps), network.transfers(run)]
+    return Case(run, tables, steps, pl.concat(table.select(columns) for table in kinds))
+
+
+def find_all(case: Case) -> list[_result.Finding]:
+    """Costliest first. Of a trace that lacks much of its GPU work, only that can be said."""
+    detectors = [causes.missing_work] if case.run.incomplete else _DETECTORS
+    found = [finding for detector in detectors for finding in detector(case)]
+    return sorted(found, key=lambda finding: -finding.lost_ns)
+
+
+def host_functions(case: Case) -> _result.HostFunctions:
+    """The code behind all the CPU loss."""
+    lost = case.tables.ledger.filter(category="cpu")
+    code = case.code(spread(lost, case.tables.host_work, ["tag"], [["source", "step", "cause"]]))
+    named = code.filter(pl.col("cause") != "cpu.untraced").drop_nulls("function")
+    top = largest(code.drop_nulls("function"), "function")[:_FUNCTIONS_LISTED]
+    return _result.HostFunctions(
+        named_share=round(float(named["ns"].sum()) / max(float(lost["ns"].sum()), 1), 4),
+        functions=[_result.Function(shortened(name), int(ns)) for name, ns in top],
+    )

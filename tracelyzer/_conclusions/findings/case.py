@@ -1,0 +1,188 @@
+"""What a finding works from: the evidence, and the lost time that no other has claimed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from tracelyzer import _result, _text
+from tracelyzer._conclusions.run import HEALTHY_BELOW, LEAST_STEPS, Run
+from tracelyzer._conclusions.tables import NAMES, RunTables, spread
+from tracelyzer._knowledge import LOST_CATEGORIES
+from tracelyzer._ranks.steps import NO_STEP
+
+_WORTH_SAYING = 0.02
+_WORTH_SAYING_IF_HEALTHY = 0.05
+_WORTH_SAYING_IN_OUTLIERS = 0.003
+_INHERENT = ["interconnect", "overhead", "unknown"]
+"""A healthy run has some of each."""
+_FUNCTIONS_KEPT = 8
+_RANK_SHARE = 0.1
+"""Of the costliest rank's part, for another rank to be named."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    rows: pl.DataFrame
+    """Of the ledger, with `tag`, `phase`, `graphed`, `warm_up` and `outlier`."""
+
+    @property
+    def ns(self) -> float:
+        return float(self.rows["ns"].sum())
+
+    def share(self, where: pl.Expr) -> float:
+        return float(self.rows.filter(where)["ns"].sum()) / self.ns
+
+    @property
+    def ranks(self) -> list[int]:
+        """Where it arose, costliest first."""
+        sums = largest(self.rows, "source")
+        return [rank for rank, ns in sums if ns >= _RANK_SHARE * sums[0][1]]
+
+
+class Case:
+    def __init__(
+        self, run: Run, tables: RunTables, steps: pl.DataFrame, tags: pl.DataFrame
+    ) -> None:
+        """`tags` says, by `source`, `cause` and perhaps `step`, what kinds of event took the time."""
+        self.run, self.tables, self.steps = run, tables, steps
+        self.workers = dict(run.ranked_workers())
+        counted = tables.ledger.filter(pl.col("category") != "no_demand")
+        self.basis = float(counted["ns"].sum())
+        lost = counted.filter(pl.col("category").is_in(LOST_CATEGORIES))["ns"].sum()
+        self._healthy = float(lost) < HEALTHY_BELOW * self.basis
+        self._outlier_excess = (
+            steps.filter("outlier").select(pl.col("duration") - pl.col("usual")).sum().item()
+        )
+        keys = [["source", "step", "cause"], ["source", "cause"]]
+        facts = steps.select("step", "phase", "graphed", "warm_up", "outlier", source="rank")
+        graphed = {
+            rank: 2 * worker.lane.gpu.figures.graph_share > 1
+            for rank, worker in self.workers.items()
+            if worker.lane.gpu
+        }
+        self._unclaimed = (
+            spread(counted, tags, ["tag"], keys)
+            .join(facts, ["source", "step"], "left", maintain_order="left")
+            .with_columns(
+                pl.col("tag").fill_null("plain"),
+                pl.col("phase").fill_null("unknown"),
+                pl.col("graphed").fill_null(pl.col("source").replace_strict(graphed)),
+                pl.col("warm_up", "outlier").fill_null(False),
+            )
+        )
+
+    def peek(self, *where: pl.Expr) -> pl.DataFrame:
+        return self._unclaimed.filter(*where, pl.col("ns") > 0)
+
+    def claim(self, *where: pl.Expr, part: pl.Expr | float = 1.0) -> Claim | None:
+        """Take a part of the matching time, so that no later finding can. None if it is trivial."""
+        taken = pl.when(*where).then(pl.col("ns") * part).otherwise(0).fill_null(0)
+        table = self._unclaimed.with_columns(taken=taken)
+        claim = Claim(table.filter(pl.col("taken") > 0).with_columns(ns="taken").drop("taken"))
+        if not claim.ns or not self._matters(claim):
+            return None
+        self._unclaimed = table.with_columns(pl.col("ns") - pl.col("taken")).drop("taken")
+        return claim
+
+    def _matters(self, claim: Claim) -> bool:
+        share, in_outliers = claim.ns / self.basis, claim.share(pl.col("outlier"))
+        explains_them = in_outliers > 0.5 and 4 * claim.ns * in_outliers >= self._outlier_excess
+        if explains_them and share * in_outliers >= _WORTH_SAYING_IN_OUTLIERS:
+            return True
+        if not self._healthy:
+            return share >= _WORTH_SAYING
+        return share >= _WORTH_SAYING_IF_HEALTHY and claim.rows["category"][0] not in _INHERENT
+
+    def code(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Some of the ledger, by the code that ran. A wait takes the names of its source's gaps."""
+        exact = ["job", "source", "step", "cause", "tag"]
+        rows = rows.group_by(exact, maintain_order=True).agg(pl.col("ns").sum())
+        keys = [exact, ["source", "cause"], ["job", "cause"]]
+        own = spread(rows, self.tables.host_work, NAMES, keys)
+        unnamed = pl.col("function").is_null()
+        served = spread(
+            own.filter(unnamed).drop(NAMES), self.tables.server_work, NAMES, [["cause"]]
+        )
+        return pl.concat([own.filter(~unnamed), served], how="diagonal")
+
+    def finding(
+        self,
+        name: str,
+        claim: Claim,
+        title: str,
+        evidence: Iterable[str | None] = (),
+        confidence: _result.Confidence = "high",
+        *,
+        ranks: list[int] | None = None,
+        capture: str | None = None,
+        name_code: bool = True,
+    ) -> _result.Finding:
+        code = self.code(claim.rows).drop_nulls("function")
+        category = claim.rows["category"][0]
+        steps = claim.rows.filter(pl.col("step") != NO_STEP)
+        by_step = largest(steps, "step")
+        if 0 < self.steps["step"].n_unique() < LEAST_STEPS and confidence == "high":
+            confidence = "medium"
+        said = [
+            *evidence,
+            *(self._where_it_went(claim, code) if name_code else ()),
+            self._who_waited(claim),
+        ]
+        return _result.Finding(
+            id=name,
+            category="memory" if category == "work" else category,
+            title=title,
+            lost_ns=int(claim.ns),
+            ranks=ranks or claim.ranks,
+            steps=sorted(step for step, ns in by_step if ns >= 0.01 * by_step[0][1]),
+            confidence="low" if category == "unknown" else confidence,
+            evidence=list(filter(None, said)),
+            functions=[
+                _result.Function(_text.shortened(function), int(ns))
+                for function, ns in largest(code, "function")[:_FUNCTIONS_KEPT]
+            ],
+            fixes=self.run.fixes(name, capture),
+        )
+
+    def _where_it_went(self, claim: Claim, code: pl.DataFrame) -> Iterable[str]:
+        said: set[str] = set()
+        for column, lead in (("stage", "Within"), ("function", "In"), ("operator", "Calling")):
+            top = [
+                (name, ns)
+                for name, ns in largest(code.drop_nulls(column), column)[:3]
+                if ns >= 0.02 * claim.ns
+            ]
+            if (
+                top
+                and top[0][0] not in said
+                and (column == "function" or top[0][1] >= 0.2 * claim.ns)
+            ):
+                parts = [
+                    f"{_text.shortened(name, 90)} ({_text.percent(ns, claim.ns)})"
+                    for name, ns in top
+                ]
+                said.update(name for name, _ in top)
+                yield f"{lead} {_text.listing(parts)}."
+
+    def _who_waited(self, claim: Claim) -> str | None:
+        waited = claim.share(pl.col("waited"))
+        if (
+            waited < 0.25
+            or claim.rows["category"][0] != "cpu"
+            or len(claim.ranks) == len(self.workers)
+        ):
+            return None
+        who = _text.ranks(Claim(claim.rows.filter("waited")).ranks)
+        return f"{_text.percent(waited)} of it is other ranks waiting for {who} in collectives."
+
+
+def largest(table: pl.DataFrame, column: str) -> list[tuple[Any, float]]:
+    """Each value with its total `ns`, largest first."""
+    sums = table.group_by(column).agg(pl.col("ns").sum())
+    return list(sums.sort(pl.col("ns").round(), column, descending=[True, False]).iter_rows())
+
+
+def caused(*causes: str) -> pl.Expr:
+    return pl.col("cause").is_in(causes)

@@ -1,0 +1,195 @@
+"""Why a host of the usual speed falls behind: eager launches, synchronisation, no overlap."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from tracelyzer import _text
+from tracelyzer._conclusions.findings.case import Case, Claim, caused, largest
+from tracelyzer._conclusions.findings.causes import gap_sizes
+from tracelyzer._conclusions.profiler_cost import SLOWED
+from tracelyzer._conclusions.steps import steady
+from tracelyzer._result import Finding
+from tracelyzer._tables import ints
+
+_LAUNCHING = ["cpu.dispatch", "cpu.launch_call"]
+_BETWEEN = [*_LAUNCHING, "cpu.host_code", "cpu.untraced", "cpu.sync"]
+_ORDINARY = [
+    "cpu.dispatch",
+    "cpu.host_code",
+    "cpu.untraced",
+    "cpu.input_prep",
+    "cpu.scheduling",
+    "cpu.sampling",
+]
+_PAUSE_NS = 10_000_000
+_SYNCS_A_STEP = 2.5
+"""An engine waits once or twice a step for its tokens. More is a fault of its own."""
+_MOST_STEPS = 0.6
+
+
+def pauses(case: Case) -> Iterator[Finding]:
+    outliers = case.steps.filter("outlier").select("step", source="rank")
+    long = case.tables.host_work.filter(caused(*_ORDINARY), pl.col("longest") >= _PAUSE_NS)
+    long = long.join(outliers, ["source", "step"], "semi")
+    place = pl.struct("source", "step", "cause")
+    if len(long) and (claim := case.claim(place.is_in(long.select(place).to_series().implode()))):
+        worst = long.sort("longest").row(-1, named=True)
+        evidence = (
+            f"In {_text.count(long['step'].n_unique(), 'outlier step')}, ordinary code stops for "
+            f"up to {_text.duration(worst['longest'])} (rank {worst['source']}, step "
+            f"{worst['step']}). Garbage collection and CPU throttling both look like this."
+        )
+        yield case.finding(
+            "host_pause", claim, "The host pauses now and then", [evidence], "medium"
+        )
+
+
+def synchronising(case: Case) -> Iterator[Finding]:
+    if claim := case.claim(caused(*SLOWED), pl.col("tag") == "blocking_upload"):
+        evidence = (
+            "An upload from pageable memory waits for all queued work, and the GPU then waits "
+            "for the host."
+        )
+        title = "Uploads from pageable memory stall the host"
+        yield case.finding(
+            "blocking_uploads", claim, title, [evidence, _site(case, claim)], name_code=False
+        )
+    drains = (
+        case.tables.host_work.filter(caused("cpu.sync"))
+        .group_by("source")
+        .agg(pl.col("gaps").sum())
+    )
+    marked = case.run.steps_from == "markers" or case.run.is_serving
+    steps = case.steps.group_by(source="rank").len()
+    often = drains.join(steps, "source", "left").filter(
+        pl.col("gaps") > _SYNCS_A_STEP * pl.col("len").fill_null(0) * marked
+    )
+    # In a graphed or served run, the usual wait for each step's tokens belongs to a later finding.
+    where = pl.col("source").is_in(often["source"].implode())
+    if not case.run.is_serving:
+        where |= ~pl.col("graphed")
+    if claim := case.claim(caused("cpu.sync"), where):
+        title = "Synchronising calls and blocking copies drain the GPU's queue"
+        yield case.finding(
+            "sync", claim, title, [_site(case, claim), gap_sizes(case, claim)], name_code=False
+        )
+
+
+def _site(case: Case, claim: Claim) -> str | None:
+    code = case.code(claim.rows).drop_nulls(["function", "operator"])
+    alone = pl.col("function") == pl.col("operator")
+    site = (
+        pl.when(alone)
+        .then("operator")
+        .otherwise(pl.format("{}, called from {}", "operator", "function"))
+    )
+    top = largest(code.with_columns(site=site), "site")[:1]
+    return next(
+        (
+            f"The costliest is {_text.shortened(name)} ({_text.percent(ns, claim.ns)})."
+            for name, ns in top
+        ),
+        None,
+    )
+
+
+def eager_steps(case: Case) -> Iterator[Finding]:
+    steps = steady(case.steps).filter(pl.col("phase").is_in(["decode", "train", "unknown"]))
+    mixed = steps.filter(pl.col("graphed").n_unique().over("rank", "phase") > 1)
+    eager = [caused(*_LAUNCHING), ~pl.col("graphed")]
+    if len(mixed) and case.run.steps_from == "markers":
+        like = pl.struct("source", "phase").is_in(
+            mixed.select(pl.col("rank").alias("source"), "phase").to_struct().implode()
+        )
+        if claim := case.claim(*eager, like, ~pl.col("warm_up")):
+            yield case.finding(
+                "out_of_graphs", claim, "Some steps fall out of CUDA graphs", _graph_limit(mixed)
+            )
+    if claim := case.claim(*eager):
+        kernels = case.tables.kernels.filter(source=claim.ranks[0])
+        length = float(kernels["ns"].sum()) / max(float(kernels["count"].sum()), 1)
+        phase, part = largest(claim.rows, "phase")[0]
+        where = f"{phase} steps" if phase != "unknown" and part > 0.9 * claim.ns else "they"
+        evidence = (
+            f"Kernels take {_text.duration(length)} on average, and {where} are launched one by "
+            "one, without graphs."
+        )
+        title = "The host launches kernels more slowly than the GPU runs them"
+        yield case.finding("launch_bound", claim, title, [evidence, gap_sizes(case, claim)])
+
+
+def _graph_limit(steps: pl.DataFrame) -> Iterator[str]:
+    eager, graphed = steps.filter(~pl.col("graphed")), steps.filter("graphed")
+    slow, fast = (
+        _text.duration(float(np.median(ints(one, "duration")))) for one in (eager, graphed)
+    )
+    yield (
+        f"{_text.percent(len(eager), len(steps))} of like steps launch kernel by kernel. They "
+        f"take {slow}, against {fast} from graphs."
+    )
+    largest_graph, smallest = ints(graphed, "batch_size").max(), ints(eager, "batch_size").min()
+    if 0 < largest_graph < smallest:
+        yield (
+            f"Batches of up to {largest_graph} run from graphs; those from {smallest} to "
+            f"{ints(eager, 'batch_size').max()} do not."
+        )
+
+
+def overlap_off(case: Case) -> Iterator[Finding]:
+    for job in case.run.jobs:
+        signs = {sign for worker in job.workers for sign in worker.process.signs}
+        steps = steady(case.steps).filter(
+            pl.col("phase").is_in(["decode", "mixed"]), job=job.number
+        )
+        drained = max(
+            (one["drained"].sum() / len(one) for one in steps.partition_by("rank")), default=0
+        )
+        seen = "overlap_off" in signs or (
+            drained >= _MOST_STEPS
+            and "overlap_on" not in signs
+            and not job.analysis.matches.is_pipeline
+        )
+        if not seen or not case.run.fixes("overlap_off"):
+            continue
+        hidden = [*_BETWEEN, "cpu.scheduling", "cpu.input_prep", "cpu.worker_broadcast"]
+        where = (pl.col("job") == job.number) & (pl.col("phase") != "prefill") & ~pl.col("warm_up")
+        rows = case.peek(caused(*hidden), where)
+        if len(rows) and Claim(rows).share(caused("cpu.worker_broadcast")) > _MOST_STEPS:
+            hidden.pop()  # it may just as well be a lack of requests
+        if claim := case.claim(caused(*hidden), where):
+            stated = "overlap_off" in signs
+            evidence = [
+                "The scheduler runs its loop without overlap." if stated else None,
+                f"In {_text.percent(float(drained))} of decode steps the host waits for the GPU "
+                "to finish before it begins the next."
+                if drained
+                else None,
+            ]
+            title = "Scheduling does not overlap the GPU's work"
+            yield case.finding(
+                "overlap_off", claim, title, evidence, "high" if stated else "medium"
+            )
+
+
+def between_graphs(case: Case) -> Iterator[Finding]:
+    rows = case.peek(caused(*_BETWEEN), pl.col("graphed"))
+    # A stall on one rank among several is a fault of that rank, and no cost of using graphs.
+    if len(rows) and len(case.workers) > 2 and len(Claim(rows).ranks) == 1:
+        return
+    if claim := case.claim(caused(*_BETWEEN), pl.col("graphed")):
+        steps = case.steps.filter("graphed").join(claim.rows, ["rank", "step"], "semi")
+        counts = steps.group_by("phase").agg(pl.col("launches").median()).sort("launches", "phase")
+        launches = [
+            f"{count:,.0f} a {phase} step".replace("unknown ", "")
+            for phase, count in counts.iter_rows()
+        ]
+        evidence = (
+            "Most work runs from graphs, but the host still makes launches: "
+            f"{_text.listing(launches)}."
+            if launches
+            else None
+        )
+        title = "Host work between graph launches leaves the GPU idle"
+        yield case.finding("between_graphs", claim, title, [evidence, gap_sizes(case, claim)])

@@ -1,0 +1,164 @@
+"""A slow host, found by comparing the same calls across ranks and over time."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from tracelyzer import _text
+from tracelyzer._conclusions.findings.case import Case, Claim, caused, largest
+from tracelyzer._conclusions.profiler_cost import SLOWED
+from tracelyzer._conclusions.steps import steady
+from tracelyzer._knowledge import CAUSES
+from tracelyzer._process.figures import short_frame
+from tracelyzer._result import Finding
+
+_REPEATED = 3
+_SLOWER = 1.15
+_BROADLY = 0.7
+"""The share of functions that must each be a tenth slower."""
+_MORE_IN_ALL = 1.3
+_ONE_FUNCTION = 0.6
+_SLOW_STEP = 1.5
+_LEAST_SLOW_STEPS = 3
+_CODE = [cause for cause in SLOWED if cause != "cpu.data_loading"]
+
+
+def slow_hosts(case: Case) -> Iterator[Finding]:
+    if len(case.workers) < 2:
+        return
+    hosts = _compare(case)
+    everywhere = hosts.filter(pl.col("ratio") >= _SLOWER, pl.col("breadth") >= _BROADLY)
+    if claim := _claim(case, everywhere, "ratio"):
+        yield _slower_everywhere(case, claim, everywhere)
+    more = hosts.join(everywhere, "source", "anti").filter(pl.col("in_all") >= _MORE_IN_ALL)
+    single = more.filter(pl.col("top_share") >= _ONE_FUNCTION)
+    if claim := _claim(case, single, "in_all"):
+        host = single.filter(source=claim.ranks[0]).row(0, named=True)
+        name = _text.shortened(host["top"], 90)
+        evidence = (
+            f"Rank {host['source']}'s host works {host['in_all']:.1f} times as long as its peers, "
+            f"and {_text.percent(host['top_share'])} of the excess is in that function. Its other "
+            "calls take their usual time."
+        )
+        yield case.finding(
+            "slow_function", claim, f"Rank {host['source']} spends extra time in {name}", [evidence]
+        )
+    scattered = more.join(single, "source", "anti")
+    if claim := _claim(case, scattered, "in_all"):
+        host = scattered.filter(source=claim.ranks[0]).row(0, named=True)
+        evidence = (
+            f"Rank {host['source']}'s typical call is as fast as its peers', but delays scattered "
+            f"over many functions make it work {host['in_all']:.1f} times as long. That points to "
+            "a shared core or a CPU quota: more cores would help, and a faster one would not."
+        )
+        title = f"The host of {_text.ranks(claim.ranks)} keeps being interrupted"
+        yield case.finding("interrupted_host", claim, title, [evidence], "medium")
+
+
+def _compare(case: Case) -> pl.DataFrame:
+    """For each rank: the median `ratio` of its calls to its peers', and its total `in_all`."""
+    parts = []
+    for job in case.run.jobs:
+        # Stages run different code, so totals are compared within one.
+        stage = {i: members[0] for _, members in job.analysis.matches.circles for i in members}
+        for index, worker in enumerate(job.workers):
+            if worker.lane.pace and not worker.unused:
+                peers = stage.get(index, index) if job.analysis.matches.is_pipeline else 0
+                parts.append(
+                    worker.lane.pace.calls.with_columns(
+                        name=short_frame(pl.col("name")),
+                        job=job.number,
+                        stage=peers,
+                        source=pl.lit(job.ranks[index], pl.Int64),
+                    )
+                )
+    calls = pl.concat(parts)
+    median, total = pl.col("median"), pl.col("total")
+    ratios = (
+        calls.filter(pl.col("count") >= _REPEATED)
+        .filter(pl.len().over("job", "name") > 1)
+        .with_columns(ratio=median / median.quantile(0.5, "lower").over("job", "name"))
+        .group_by("source")
+        .agg(pl.col("ratio").median(), breadth=(pl.col("ratio") > 1.1).mean(), names=pl.len())
+        .filter(pl.col("names") > 1)
+    )
+    group = ["job", "stage"]
+    shared = 2 * pl.len().over(*group, "name") > pl.col("source").n_unique().over(group)
+    usual = pl.when(shared).then(total.quantile(0.5, "lower").over(*group, "name")).otherwise(0)
+    excess = (total - pl.col("usual")).clip(0)
+    working = pl.col("working")
+    totals = (
+        calls.with_columns(usual=usual)
+        .group_by(*group, "source")
+        .agg(
+            working=total.sum(),
+            top=pl.col("name").get(excess.arg_max()),
+            top_share=excess.max() / excess.sum().clip(1),
+        )
+        .with_columns(in_all=working / working.quantile(0.5, "lower").over(group).clip(1))
+    )
+    return totals.join(ratios, "source", "left").sort("source")
+
+
+def _claim(case: Case, hosts: pl.DataFrame, slowness: str) -> Claim | None:
+    """All the waiting for these hosts, and the part of their own gaps that their slowness adds."""
+    if not len(hosts):
+        return None
+    added = pl.col("source").replace_strict(hosts["source"], 1 - 1 / hosts[slowness], default=0)
+    return case.claim(
+        caused(*_CODE),
+        pl.col("source").is_in(hosts["source"].implode()),
+        part=pl.when("waited").then(1.0).otherwise(added),
+    )
+
+
+def _slower_everywhere(case: Case, claim: Claim, hosts: pl.DataFrame) -> Finding:
+    first = claim.ranks[0]
+    host = hosts.filter(source=first).row(0, named=True)
+    others = hosts.filter(pl.col("source") != first).sort("ratio", descending=True)
+    doing = [
+        f"{CAUSES[cause].label} ({_text.percent(ns, claim.ns)})"
+        for cause, ns in largest(claim.rows, "cause")[:3]
+    ]
+    evidence = [
+        f"{_text.percent(host['breadth'])} of the {host['names']} functions compared are slower "
+        f"on rank {first}. Slower everywhere points to its core and not its code: a sibling "
+        "thread, a remote NUMA node, a quota or a low clock. A faster or unshared core would "
+        "help.",
+        f"While the others waited, it was busy with {_text.listing(doing)}.",
+    ]
+    if len(others):
+        slow = [
+            f"rank {rank} ({ratio:.2f} times)"
+            for rank, ratio in others.select("source", "ratio").iter_rows()
+        ]
+        nearly = others["ratio"][0] - 1 >= 0.5 * (host["ratio"] - 1)
+        hint = f", so fixing rank {first} alone would gain little" if nearly else ""
+        evidence.insert(1, f"Also slow: {_text.listing(slow)}{hint}.")
+    title = (
+        f"Rank {first}'s host runs the same calls {host['ratio']:.1f} times slower than its peers"
+    )
+    return case.finding("slow_host", claim, title, evidence, ranks=[first, *others["source"]])
+
+
+def slow_periods(case: Case) -> Iterator[Finding]:
+    slow = steady(case.steps).filter(pl.col("pace") >= _SLOW_STEP)
+    slow = slow.filter(pl.len().over("rank") >= _LEAST_SLOW_STEPS)
+    if not len(slow) or case.run.steps_from != "markers":
+        return
+    pace = float(slow.select(pl.col("pace").median()).item())
+    places = slow.select(pl.col("rank").alias("source"), "step").to_struct().implode()
+    if claim := case.claim(
+        caused(*_CODE), pl.struct("source", "step").is_in(places), part=1 - 1 / pace
+    ):
+        evidence = (
+            f"In {_text.numbered('step', slow['step'])}, the same calls take {pace:.1f} times as "
+            "long as in the fast steps. That points to a CPU quota or to other work on the host."
+        )
+        yield case.finding(
+            "slow_periods",
+            claim,
+            "The host is slower at some times than at others",
+            [evidence],
+            "medium",
+        )

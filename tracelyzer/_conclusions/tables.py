@@ -1,0 +1,148 @@
+"""The run's selected time as a few tables over all ranks, for steps and findings to query."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import polars as pl
+
+from tracelyzer._conclusions.run import Run
+from tracelyzer._intervals import NONE
+from tracelyzer._knowledge import CAUSE_NAMES
+from tracelyzer._process.figures import short_frame
+from tracelyzer._process.store import Table
+from tracelyzer._tables import ints
+
+CAUSE = pl.Enum(CAUSE_NAMES)
+NAMES = ["function", "stage", "operator"]
+
+_LENGTH = pl.col("end") - pl.col("start")
+
+
+def category() -> pl.Expr:
+    categories = {name: name.partition(".")[0] for name in CAUSE_NAMES}
+    return pl.col("cause").replace_strict(categories, return_dtype=pl.String)
+
+
+def _cause(column: str) -> pl.Expr:
+    return pl.lit(pl.Series(CAUSE_NAMES, dtype=CAUSE)).gather(column).alias("cause")
+
+
+class RunTables:
+    """Each store is read once, and only sums are kept."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @cached_property
+    def ledger(self) -> pl.DataFrame:
+        """`job`, `rank`, `source` (the rank at fault), `step`, `cause`, `category`, `waited`, `ns`."""
+        parts = []
+        for job in self._run.jobs:
+            ranks = pl.lit(pl.Series(job.ranks, dtype=pl.Int64))
+            parts.append(
+                job.analysis.charges.select(
+                    _cause("code"),
+                    "step",
+                    "waited",
+                    pl.col("ns").cast(pl.Float64),
+                    job=pl.lit(job.number, pl.Int64),
+                    rank=ranks.gather("worker"),
+                    source=ranks.gather("source"),
+                )
+            )
+        return pl.concat(parts).with_columns(category=category())
+
+    @cached_property
+    def host_work(self) -> pl.DataFrame:
+        """The code in each `source`'s launch gaps: its `ns`, `gaps` and `longest` piece."""
+        keys = ["job", "source", "step", "cause", "tag", *NAMES]
+        parts = [
+            rows.with_columns(_cause("cause"), tag=pl.col("pattern").cast(pl.String))
+            .with_columns(opens=pl.struct("gap", "cause").is_first_distinct())
+            .group_by(keys, maintain_order=True)
+            .agg(ns=_LENGTH.sum(), gaps=pl.col("opens").sum(), longest=_LENGTH.max())
+            for rows in self._selected("host_work")
+        ]
+        return _shortened(pl.concat(parts))
+
+    @cached_property
+    def server_work(self) -> pl.DataFrame:
+        """Likewise for the processes without a GPU, by `cause` alone."""
+        parts = [
+            process.store.read("host_work", *process.recorded).select(
+                _cause("cause"), *NAMES, ns=_LENGTH
+            )
+            for process in self._run.without_gpu
+        ]
+        columns = ["cause", *NAMES]
+        rows = pl.concat(parts) if parts else self.host_work.select(*columns, "ns").clear()
+        return _shortened(rows.group_by(columns, maintain_order=True).sum())
+
+    @cached_property
+    def _operations(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        kernels, copies = [], []
+        for ops in self._selected("gpu_ops"):
+            kernels.append(
+                ops.filter(pl.col("class") == "compute")
+                .with_columns(intensity=(pl.col("flops") / pl.col("operand_bytes")).round(1))
+                .group_by(
+                    "job", "source", "name", "intensity", "element_bytes", maintain_order=True
+                )
+                .agg(pl.col("flops", "operand_bytes").sum(), count=pl.len(), ns=_LENGTH.sum())
+            )
+            copies.append(
+                ops.filter(pl.col("route").is_in(["host_to_device", "device_to_host"]))
+                .group_by("source", "step", "route", "pageable", "bytes", maintain_order=True)
+                .agg(count=pl.len(), ns=_LENGTH.sum())
+            )
+        return pl.concat(kernels), pl.concat(copies)
+
+    @property
+    def kernels(self) -> pl.DataFrame:
+        """By `source`, `name` and, with shapes, `intensity`: `count`, `ns` and the costs."""
+        return self._operations[0]
+
+    @property
+    def copies(self) -> pl.DataFrame:
+        """Between host and GPU, by `source`, `step`, `route`, `pageable` and `bytes`."""
+        return self._operations[1]
+
+    def _selected(self, table: Table) -> Iterator[pl.DataFrame]:
+        for job in self._run.jobs:
+            analysis = job.analysis
+            for index, worker in enumerate(job.workers):
+                window = analysis.window.by_worker[index]
+                rows = worker.process.store.read(table, *window, worker.device)
+                if table == "host_work":
+                    rows = rows.with_columns(pl.col("start", "end").clip(*window))
+                step = analysis.scope.tracks[index].at(ints(rows, "start"))
+                yield rows.with_columns(
+                    step=pl.Series(step),
+                    job=pl.lit(job.number, pl.Int64),
+                    source=pl.lit(job.ranks[index], pl.Int64),
+                ).filter(pl.col("step") != NONE)
+
+
+def _shortened(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(short_frame(pl.col(name)) for name in NAMES)
+
+
+def spread(
+    rows: pl.DataFrame, weights: pl.DataFrame, over: list[str], keys: list[list[str]]
+) -> pl.DataFrame:
+    """Split each row's `ns` among the values of the columns `over`, as `weights` splits its own.
+
+    Each list of keys is tried on the rows that the ones before did not match. The rest get nulls.
+    """
+    parts = []
+    for key in keys:
+        shares = (
+            weights.filter(pl.col("ns") > 0)
+            .group_by(*key, *over, maintain_order=True)
+            .agg(share=pl.col("ns").sum())
+            .with_columns(pl.col("share") / pl.col("share").sum().over(key))
+        )
+        joined = rows.join(shares, key, maintain_order="left_right")
+        parts.append(joined.with_columns(pl.col("ns") * pl.col("share")).drop("share"))
+        rows = rows.join(shares, key, "anti", maintain_order="left")
+    return pl.concat([*parts, rows], how="diagonal")
