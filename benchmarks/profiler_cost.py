@@ -1,4 +1,4 @@
-"""Measures what PyTorch's profiler costs the host for each Python call and operator. Needs torch."""
+"""Measures what PyTorch's profiler costs for each Python call and operator. Needs torch."""
 
 import json
 import platform

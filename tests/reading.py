@@ -16,3 +16,22 @@ def verdict(result):
 
 def warnings(result):
     return {warning.code: warning.message for warning in result.warnings}
+
+
+def top(result):
+    return result.findings[0]
+
+
+def said(finding):
+    return " ".join([finding.title, *finding.evidence])
+
+
+def assert_findings_fit(result):
+    """They are ranked, and together claim no more of a category than was lost to it."""
+    costs = [finding.lost_ns for finding in result.findings]
+    assert costs == sorted(costs, reverse=True)
+    assert len({finding.id for finding in result.findings}) == len(costs)
+    for category, lost in result.totals_ns.items():
+        claimed = (one for one in result.findings if one.category == category)
+        rounding = 10 * len(result.gpus)
+        assert sum(one.lost_ns for one in claimed if one.id != "kv_preemption") <= lost + rounding

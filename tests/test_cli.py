@@ -40,6 +40,13 @@ def test_the_report_is_named_after_the_input(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["simulated-starved-rank-report.html"]
 
 
+def test_the_summary_gives_step_times_and_findings_of_the_selected_steps():
+    printed = analyze(SAMPLE, "--steps", "2-4", "--phase", "decode").stdout
+    assert "Workload: vLLM, TP 4, steps 2-4, decode steps" in printed
+    assert "tokens/s, over 3 steps" in printed
+    assert "Rank 2's host runs the same calls" in printed
+
+
 def test_json_on_standard_output_stands_alone_and_is_the_apis_result():
     done = analyze(SAMPLE, "--json", "-")
     assert msgspec.json.decode(done.stdout, type=tracelyzer.Result) == tracelyzer.analyze(SAMPLE)
@@ -67,6 +74,22 @@ def test_the_json_has_the_promised_keys(tmp_path):
         "ledger_ns",
     }
     assert gpu["activity"].keys() >= {"ops", "span_ns", "busy_ns"}
+    assert result["steps"][0].keys() >= {
+        "rank",
+        "phase",
+        "batch_size",
+        "duration_ns",
+        "host_ns",
+        "ledger_ns",
+    }
+    assert result["findings"][0].keys() >= {
+        "id",
+        "category",
+        "title",
+        "lost_ns",
+        "evidence",
+        "fixes",
+    }
     assert result["warnings"][0].keys() >= {"code", "message"}
 
 
@@ -123,7 +146,14 @@ def test_a_missing_file_or_a_folder_without_traces_exits_1(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [[], [SAMPLE, "--jobs", "0"], [SAMPLE, "-o", "x", "--json", "x"]]
+    "arguments",
+    [
+        [],
+        [SAMPLE, "--jobs", "0"],
+        [SAMPLE, "--steps", "x"],
+        [SAMPLE, "--time", "5"],
+        [SAMPLE, "-o", "x", "--json", "x"],
+    ],
 )
 def test_wrong_usage_exits_2(arguments):
     assert analyze(*arguments).exit_code == 2

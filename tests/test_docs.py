@@ -6,6 +6,8 @@ from click.testing import CliRunner
 import tracelyzer
 from tests.conftest import ROOT
 from tracelyzer._cli import main
+from tracelyzer._knowledge import CHECKS, EXTENSIBLE
+from tracelyzer._knowledge.rules import read_user_rules
 
 JSON_PAGE = (ROOT / "docs" / "json.md").read_text(encoding="utf-8")
 DOCUMENTED = {
@@ -18,6 +20,14 @@ def test_every_key_of_the_result_is_documented():
     keys = {key for record in records for key in record["properties"]}
     assert len(keys) > 100
     assert keys - DOCUMENTED == set()
+
+
+def test_every_finding_is_explained_and_the_example_rules_load(tmp_path):
+    page = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
+    findings = {name for check in CHECKS.values() for name in check["findings"]}
+    assert findings - set(re.findall(r"`(\w+)`", page)) == set()
+    (rules := tmp_path / "rules.toml").write_text(re.findall(r"(?s)```toml\n(.*?)```", page)[0])
+    assert read_user_rules(rules, EXTENSIBLE).keys() == {"kernel", "activity", "step"}
 
 
 def test_the_readme_shows_what_its_first_command_prints(tmp_path, monkeypatch):

@@ -181,7 +181,7 @@ def test_a_missing_tail_only_warns(analyse):
         trace.call("cudaLaunchKernel", 20_000 + 10 * launch, 20_004 + 10 * launch)
     result = analyse(trace)
     assert result.verdict.bottleneck == "none"
-    assert list(warnings(result)) == ["missing_tail"]
+    assert list(warnings(result)) == ["missing_tail", "short_capture"]
 
 
 def test_launches_that_need_no_work_of_their_own_are_not_lost(analyse):
@@ -190,7 +190,7 @@ def test_launches_that_need_no_work_of_their_own_are_not_lost(analyse):
     trace.call("cudaLaunchKernel", 220, 224)
     trace.call("cudaStreamEndCapture", 230, 235)
     trace.call("cuLaunchKernel", 697, 699)  # inside the runtime's call
-    assert warnings(analyse(trace)) == {}
+    assert list(warnings(analyse(trace))) == ["short_capture"]
 
 
 def two_gpus_taking_turns(blocking):

@@ -131,7 +131,7 @@ def test_copies_by_kind(analyse_exports, copy, cause):
     export.tables[CUPTI + "MEMCPY"][0] |= copy
     result = analyse_exports(export)
     assert ledger_us(result) == {cause: 100}
-    assert warnings(result) == {}
+    assert list(warnings(result)) == ["short_capture"]
 
 
 @pytest.mark.parametrize("kind", [{"syncType": 2}, {"syncType": 0, "deprecatedSyncType": 2}])
@@ -162,7 +162,7 @@ def test_repeated_and_refused_calls_are_no_launches(analyse_exports):
     )
     result = analyse_exports(export)
     assert result.gpus[0].figures.launch_calls.total_ns == 8000
-    assert warnings(result) == {}
+    assert list(warnings(result)) == ["short_capture"]
 
 
 @pytest.mark.parametrize("table", ["TARGET_INFO_SESSION_START_TIME", CUPTI + "RUNTIME", None])
@@ -240,7 +240,7 @@ def test_diagnostics_are_reported_in_our_own_words(analyse_exports):
     ]:
         export.add("DIAGNOSTIC_EVENT", globalPid=owner, severity=severity, text=text)
     result = analyse_exports(export)
-    assert warnings(result).keys() == {"dropped_events", "profiler_error"}
+    assert warnings(result).keys() == {"dropped_events", "profiler_error", "short_capture"}
     assert "logged 1 error" in warnings(result)["profiler_error"]
     assert len(result.profiler_notes) == 1
     assert "private" not in result.to_json()

@@ -215,7 +215,7 @@ def test_a_real_report_gives_what_its_export_gives(real_traces, nsys, tmp_path):
     # The export that nsys leaves beside a report by default lacks the payloads.
     run(nsys, "export", "--type", "sqlite", "-o", folder / "-run.sqlite", report)
     both = tracelyzer.analyze(folder)
-    assert (both.collectives, both.warnings) == (expected.collectives, [])
+    assert (both.collectives, both.warnings) == (expected.collectives, expected.warnings)
 
     report.write_bytes(report.read_bytes()[:60_000])
     assert "the report is cut short" in refusal(report)

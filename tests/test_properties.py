@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import tracelyzer
 from tests.builder import ALL_REDUCE, SEND_RECEIVE, Trace
 from tests.nsight_writer import COMMUNICATOR, Export
-from tests.reading import verdict
+from tests.reading import assert_findings_fit, verdict
 from tests.simulator import Scenario, simulate
 from tracelyzer._render import html
 
@@ -104,6 +104,7 @@ def assert_balanced(result):
         assert all(ns > 0 for ns in gpu.ledger_ns.values())
     assert sum(result.totals_ns.values()) == sum(gpu.window_ns for gpu in result.gpus)
     assert len({gpu.rank for gpu in result.gpus}) == len(result.gpus)
+    assert_findings_fit(result)
 
 
 @settings(max_examples=30)

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 import tracelyzer
-from tests.reading import percent, verdict, warnings
+from tests.reading import assert_findings_fit, percent, said, top, verdict, warnings
 
 EXPECTED = {
     "vllm-tp16": ("cpu", {"cpu": 70, "interconnect": 13}),
@@ -89,8 +89,68 @@ def test_verdict_and_shares(real, name):
     ],
 )
 def test_what_the_verdict_says(real, name, words):
-    said = real(name).verdict
-    assert words in " ".join([said.summary, *said.next_steps])
+    found = real(name).verdict
+    assert words in " ".join([found.summary, *found.next_steps])
+
+
+@pytest.mark.parametrize(
+    ("name", "finding", "words"),
+    [
+        ("vllm-tp16", "slow_host", "Rank 11's host runs the same calls 1.3 times slower"),
+        ("vllm-tp16", "slow_host", "Also slow: rank 1 (1.25 times)"),
+        ("vllm-tp16", "slow_host", "input preparation"),
+        ("sglang-tp4", "between_graphs", "unified_attention_with_output"),
+        ("vllm-dp2-rank0", "missing_rank", "waiting in gloo"),
+        ("tp8-eager-rank0", "launch_bound", "without graphs"),
+        ("vllm-one-gpu", "overlap_off", "waits for the GPU to finish"),
+        ("mlp-eager", "launch_bound", "without graphs"),
+        ("resnet-0-workers", "data_loading", "DataLoader"),
+        ("sync-per-element", "sync", "aten::to, called from first_sum.py(4): first_sum"),
+        ("blocking-copies", "pageable_copies", "from pageable memory"),
+        ("peer-copies", "peer_copy", "The link from GPU 0 to GPU 2 is slow"),
+        ("offload-2gpu", "weight_offload", "GB/s"),
+        ("dataloader", "data_loading", "DataLoader"),
+        ("graph-level", "kernel_gaps", "queued kernels"),
+    ],
+)
+def test_the_top_finding(real, name, finding, words):
+    assert top(real(name)).id == finding
+    assert words in said(top(real(name)))
+    assert_findings_fit(real(name))
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name][0] == "none"])
+def test_a_healthy_trace_has_no_finding(real, name):
+    assert real(name).findings == []
+
+
+@pytest.mark.parametrize(
+    ("name", "engine", "layout", "steps"),
+    [
+        ("vllm-tp16", "vllm", (16, 1, 1), {"prefill": 1, "decode": 4}),
+        ("sglang-tp4", "sglang", (4, 1, 1), {"prefill": 8, "decode": 4}),
+        ("vllm-pp2-partial", "vllm", (8, 2, 1), {"prefill": 1, "decode": 4}),
+        ("vllm-dp2-rank0", "vllm", (8, 1, 2), {"unknown": 18}),
+        ("tp8-eager-rank0", "vllm", (8, 1, 1), {"prefill": 1}),
+        ("vllm-one-gpu", "vllm", (1, 1, 1), {"prefill": 1, "mixed": 1, "decode": 15}),
+    ],
+)
+def test_llm_traces_have_their_layout_their_steps_and_named_cpu_loss(
+    real, name, engine, layout, steps
+):
+    result = real(name)
+    (job,) = result.jobs
+    assert result.workload.engine == engine
+    assert (job.tensor_parallel, job.pipeline_stages, job.data_parallel) == layout
+    assert {phase.phase: phase.steps for phase in result.phases} == steps
+    assert result.host_functions.named_share > 0.9
+
+
+def test_warm_up_dummy_batches_and_set_up(real):
+    assert "after warm-up it is 10%" in real("vllm-one-gpu").verdict.summary
+    assert real("vllm-dp2-rank0").observations[0].title == "Rank 0 ran only dummy batches"
+    assert "no steady state" in real("nccl-9rank").verdict.summary
+    assert real("mlp-graph").phases[0].median_ns == pytest.approx(900_000, abs=5_000)
 
 
 def test_vllm_on_two_hosts(real):

@@ -41,6 +41,10 @@ def test_the_report_has_the_verdict_the_ranks_the_figures_and_the_stall(stalled)
         stalled.verdict.summary,
         stalled.worst_stall.description,
         "18 culprit",
+        stalled.findings[0].title,
+        *stalled.findings[0].evidence,
+        *stalled.findings[0].fixes,
+        stalled.checks[0].question,
         longest,
     ):
         assert expected in text
@@ -71,6 +75,7 @@ def test_trace_text_stays_text(analyse):
     worker, helper = Trace(0, 1, host=HOSTILE, model=HOSTILE), Trace()
     worker.op(HOSTILE, 100, 200, worker.call(HOSTILE, 90, 95))
     worker.kernel(900, 950, f"ncclKernel{HOSTILE}")
+    worker.python(HOSTILE, 200, 800)
     helper.span(HOSTILE, 100, 200)
     page = Page(analyse(worker, helper))
     assert HOSTILE in page.text

@@ -1,5 +1,6 @@
 """Runs a scenario. Each collective ends on all its ranks one transfer after the last arrives."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tests.builder import ALL_REDUCE, SEND_RECEIVE, Trace
@@ -7,7 +8,6 @@ from tests.simulator.worker import START, Worker
 
 _BLOCKS = (("qkv_gemm", "attention", "out_gemm"), ("up_gemm", "activation", "down_gemm"))
 _INPUT_PREP = 60
-_ELEMENTS = 131_072
 
 
 @dataclass
@@ -53,7 +53,7 @@ class _Engine:
         end = max(worker.gpu_free for worker in self.workers)
         for worker in self.workers:
             worker.wait_for_gpu(worker.gpu_free, "cudaDeviceSynchronize")
-            with worker.inside("vllm/v1/engine/core.py(1183): _process_input_queue"):
+            with worker.inside(worker.dialect.idle):
                 worker.host_time = end + 100
             worker.trace.recorded(START - 500, end + 500)
         return Simulation([worker.trace for worker in self.workers], end - START, self.transfer)
@@ -64,37 +64,52 @@ class _Engine:
             # The scheduler hands out a batch once an earlier one has left the last stage.
             waited_for = step - self.scenario.batches_in_flight
             for number, stage in enumerate(stages):
-                for worker in stage:
-                    if waited_for >= 0:
-                        self._wait_for_batch(worker, finished[waited_for])
-                    with worker.inside("vllm/v1/worker/gpu/model_runner.py(900): prepare_inputs"):
-                        worker.run_host(_INPUT_PREP)
-                for pair in zip(stages[number - 1] if number else [], stage, strict=False):
-                    self._send(*pair)
-                for _ in range(self.scenario.layers):
-                    self._layer(stage)
+                for worker in stage if waited_for >= 0 else ():
+                    self._wait_for_batch(worker, finished[waited_for])
+                self._step(stage, stages[number - 1] if number else [], step)
             finished.append(max(worker.gpu_free for worker in stages[-1]))
 
+    def _step(self, stage, earlier, step):
+        scenario, prefill = self.scenario, step in self.scenario.prefill_steps
+        batch = scenario.batches[step % len(scenario.batches)]
+        with ExitStack() as markers:
+            for worker in stage:
+                for fault in scenario.before_step:
+                    fault(worker, step)
+                marker = scenario.markers and worker.dialect.marker(step, prefill, batch)
+                markers.enter_context(worker.inside(marker, "user_annotation"))
+                with worker.inside(worker.dialect.prepare):
+                    worker.run_host(_INPUT_PREP)
+            for pair in zip(earlier, stage, strict=False):
+                self._send(*pair)
+            for _ in range(scenario.layers):
+                self._layer(stage, step, scenario.graphs and batch <= scenario.largest_graph)
+
     def _wait_for_batch(self, worker, ready):
-        with worker.inside("vllm/distributed/device_communicators/shm_broadcast.py(700): dequeue"):
+        with worker.inside(worker.dialect.wait):
             worker.host_time = max(worker.host_time, ready)
             worker.run_host(10)
 
-    def _layer(self, stage):
-        scenario = self.scenario
+    def _layer(self, stage, step, graphed):
+        scenario, prefill = self.scenario, step in self.scenario.prefill_steps
         for worker in stage:
+            for fault in scenario.before_layer:
+                fault(worker, step)
             if stall := scenario.stalls.get(worker.rank):
                 worker.trace.python("Python GC", *worker.run_host(stall))
             if churn := scenario.allocator_churn.get(worker.rank):
                 worker.trace.call("cudaMalloc", *worker.run_host(churn))
             if scenario.weight_upload:
                 worker.upload(scenario.weight_upload)
-            if scenario.graphs:
+            if graphed:
                 worker.launch_graph(sum(len(block) + 1 for block in _BLOCKS))
         for block in _BLOCKS:
             for worker in stage:
                 for name in block:
-                    worker.compute(f"simulated_{name}")
+                    scale = (4 if prefill else 1) + scenario.context_growth * step * (
+                        name == "attention"
+                    )
+                    worker.compute(worker.dialect.kernel(name, prefill), scale)
             if len(stage) > 1:
                 arguments = self._arguments("allreduce", "1", self._stage_ranks(stage[0].rank))
                 self._collective(ALL_REDUCE, dict.fromkeys(stage, arguments))
@@ -114,6 +129,7 @@ class _Engine:
     def _collective(self, name, members):
         queued = {worker: worker.enqueue() for worker in members}
         transfer = next(iter(members)).vary(self.scenario.transfer)
+        transfer *= max(self.scenario.slow_links.get(worker.rank, 1) for worker in members)
         end = max(start for _, start in queued.values()) + transfer
         self.transfer += transfer * len(members)
         for worker, arguments in members.items():
@@ -125,8 +141,8 @@ class _Engine:
             return None
         return {
             "Collective name": collective,
-            "In msg nelems": _ELEMENTS,
-            "Out msg nelems": _ELEMENTS,
+            "In msg nelems": self.scenario.elements,
+            "Out msg nelems": self.scenario.elements,
             "dtype": "BFloat16",
             "Group size": len(ranks),
             "Process Group Name": group,

@@ -24,7 +24,20 @@ class Scenario:
     dispatch: float = 8
     """Host time before each launch."""
 
+    engine: str = "vllm"
+    batches: tuple[int, ...] = (32,)
+    """Requests in each step, in a cycle."""
+    prefill_steps: tuple[int, ...] = ()
+    largest_graph: int = 512
+    """Larger batches run without graphs."""
+    context_growth: float = 0
+    """How much longer attention takes in each step, as a share of its first time."""
+    elements: int = 131_072
+    """In each collective."""
+    model: str = "Simulated GPU"
+
     # What the traces state.
+    markers: bool = True
     host_names: bool = True
     group_lists: bool = True
     collective_arguments: bool = False
@@ -37,6 +50,13 @@ class Scenario:
     """Garbage collection at the start of every layer."""
     allocator_churn: dict[int, float] = field(default_factory=dict)
     """Time in cudaMalloc before every layer."""
+
+    slow_links: dict[int, float] = field(default_factory=dict)
+    """How many times longer the collectives that include a rank take."""
+
+    # Others, from faults.py.
+    before_step: tuple = ()
+    before_layer: tuple = ()
 
     # Faults on every rank.
     weight_upload: float = 0

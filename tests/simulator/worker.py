@@ -4,6 +4,7 @@ import random
 from contextlib import contextmanager
 
 from tests.builder import Trace
+from tests.simulator.dialects import DIALECTS
 
 START = 1_000_000
 _LAUNCH_CALL = 4
@@ -15,7 +16,9 @@ class Worker:
     def __init__(self, scenario, rank, groups):
         self.scenario, self.rank = scenario, rank
         host = f"simulated-{rank // scenario.ranks_per_host}" if scenario.host_names else None
-        self.trace = Trace(rank, scenario.world, host=host, groups=groups)
+        self.trace = Trace(rank, scenario.world, host=host, groups=groups, model=scenario.model)
+        self.dialect = DIALECTS[scenario.engine]
+        self.host_pace = scenario.slow_hosts.get(rank, 1)
         self.trace.header["traceName"] = "simulated"
         self.random = random.Random(f"{scenario.seed}/{rank}")
         self.host_time = START + self.random.uniform(0, 50)
@@ -27,18 +30,19 @@ class Worker:
 
     def run_host(self, time):
         start = self.host_time
-        self.host_time += self.vary(time) * self.scenario.slow_hosts.get(self.rank, 1)
+        self.host_time += self.vary(time) * self.host_pace
         return start, self.host_time
 
     @contextmanager
     def inside(self, name, category="python_function"):
         start = self.host_time
         yield
-        self.trace.span(name, start, self.host_time, category)
+        if name:
+            self.trace.span(name, start, self.host_time, category)
 
     def launch_graph(self, nodes):
         """Until `graph` is cleared, operations belong to this launch."""
-        with self.inside("torch/cuda/graphs.py(141): replay"):
+        with self.inside(self.dialect.replay):
             self.run_host(3 * self.scenario.dispatch)
             start, end = self.run_host(2 * _LAUNCH_CALL + nodes)
         self.graph = self.trace.call("cudaGraphLaunch", start, end), end
@@ -48,7 +52,7 @@ class Worker:
         if self.graph:
             correlation, returned = self.graph
         else:
-            with self.inside("aten::linear", "cpu_op"):
+            with self.inside(self.dialect.operator, "cpu_op"):
                 self.run_host(self.scenario.dispatch)
                 start, returned = self.run_host(_LAUNCH_CALL)
             correlation = self.trace.call(call, start, returned)
@@ -60,9 +64,9 @@ class Worker:
         self.trace.op(name, start, end, correlation, device=device, args=args)
         self.gpu_free = end
 
-    def compute(self, name):
+    def compute(self, name, scale):
         queued = self.enqueue()
-        length = self.vary(self.scenario.kernel) * self.scenario.slow_gpus.get(self.rank, 1)
+        length = self.vary(scale * self.scenario.kernel) * self.scenario.slow_gpus.get(self.rank, 1)
         self.finish(name, queued, queued[1] + length)
 
     def upload(self, time):

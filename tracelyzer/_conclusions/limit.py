@@ -12,7 +12,7 @@ _SATURATED_PERCENT = 60
 _ENOUGH_COMPUTE = 0.25
 """The share of compute time that samples or shapes must cover to speak for it."""
 _ANY_RIDGE = (30, 600)
-"""Operations a byte at which 16-bit arithmetic and memory are both saturated, on any GPU we know."""
+"""Operations a byte at which 16-bit arithmetic and memory both saturate, on any known GPU."""
 _LEADING_PHASE = 0.6
 _SMALL_STEP_TOKENS, _LARGE_STEP_TOKENS = 128, 1024
 

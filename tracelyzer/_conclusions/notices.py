@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from tracelyzer import _text
-from tracelyzer._conclusions.run import LEAST_STEPS, RankedJob, Run
+from tracelyzer._conclusions.run import (
+    HEALTHY_BELOW,
+    LEAST_STEPS,
+    RankedJob,
+    Run,
+    by_category,
+    by_cause,
+)
+from tracelyzer._knowledge import CAUSES
 from tracelyzer._process.launches import LaunchCounts
 from tracelyzer._ranks import Job
 from tracelyzer._ranks.attendance import Attendance
@@ -25,6 +33,7 @@ def notices(run: Run, verdict: Verdict, cost: ProfilerCost | None, steps: int) -
         *_records(run),
         *_gpus(run),
         *_stack_tracing(run, verdict, cost),
+        *_trailing(run, verdict),
         *_too_short(run, steps),
         *_unseen(run, verdict),
         *(Notice(one.warning, one.text) for one in remarks(run) if one.warning),
@@ -212,6 +221,26 @@ def _stack_tracing(run: Run, verdict: Verdict, cost: ProfilerCost | None) -> Ite
         )
     elif cost.bottleneck_at_low != "cpu":
         yield Notice("profiler_cost", f"Recording operators slows the host. {estimate}.")
+
+
+def _trailing(run: Run, verdict: Verdict) -> Iterator[Notice]:
+    if verdict.bottleneck != "cpu" or not verdict.culprit_ranks:
+        return
+    others = [
+        totals
+        for job in run.jobs
+        for rank, totals in zip(job.ranks, job.analysis.tally.totals, strict=True)
+        if rank not in verdict.culprit_ranks
+    ]
+    own = sum(by_category(by_cause(totals[: len(CAUSES)]))["cpu"] for totals in others)
+    whole = sum(int(totals.sum()) for totals in others)
+    if own > HEALTHY_BELOW * whole:
+        yield Notice(
+            "all_hosts_behind",
+            f"Besides waiting for {_text.ranks(verdict.culprit_ranks)}, the other GPUs lose "
+            f"{_text.percent(own, whole)} of their time to their own hosts, so expect one of "
+            "those to be last next.",
+        )
 
 
 def _too_short(run: Run, steps: int) -> Iterator[Notice]:

@@ -1,4 +1,4 @@
-"""What is worth knowing but is no lost time: the limit's levers, and why there is nothing to fix."""
+"""What is worth knowing but is no lost time: the limit's levers, and why nothing needs fixing."""
 
 from collections.abc import Iterator
 

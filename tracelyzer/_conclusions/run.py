@@ -97,7 +97,7 @@ class Run:
 
     @cached_property
     def incomplete(self) -> str | None:
-        """A lost graph launch hides hundreds of kernels, so those are also counted by themselves."""
+        """A lost graph launch hides hundreds of kernels, so those are also counted apart."""
         counts = [process.launches for _, process in self.ranked_processes()]
         for noun, lost, made in (
             ("launches", sum(c.lost for c in counts), sum(c.launches for c in counts)),

@@ -23,7 +23,7 @@ _LIKE = ["rank", "phase", "size", "dummy"]
 
 
 def step_table(run: Run, ledger: pl.DataFrame) -> pl.DataFrame:
-    """The selected steps, with `duration`, the `usual` one of like steps, `warm_up` and `outlier`."""
+    """The selected steps, with `duration`, that `usual` of like steps, `warm_up` and `outlier`."""
     steps = pl.concat(
         job.analysis.scope.steps.filter("selected").with_columns(
             job=pl.lit(job.number, pl.Int64),

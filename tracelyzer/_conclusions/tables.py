@@ -35,7 +35,7 @@ class RunTables:
 
     @cached_property
     def ledger(self) -> pl.DataFrame:
-        """`job`, `rank`, `source` (the rank at fault), `step`, `cause`, `category`, `waited`, `ns`."""
+        """`job`, `rank`, `source` (at fault), `step`, `cause`, `category`, `waited` and `ns`."""
         parts = []
         for job in self._run.jobs:
             ranks = pl.lit(pl.Series(job.ranks, dtype=pl.Int64))

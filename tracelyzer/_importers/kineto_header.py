@@ -25,8 +25,8 @@ _KINETO = Profiler(
         "shapes": "Capture with record_shapes=True.",
         "stream_waits": "Capture with enable_cuda_sync_events to record waits between streams.",
     },
-    python_event_ns=250,  # from benchmarks/profiler_cost.py
-    operator_event_ns=700,
+    python_event_ns=430,  # from benchmarks/profiler_cost.py
+    operator_event_ns=460,
 )
 
 

@@ -45,7 +45,7 @@ class Case:
     def __init__(
         self, run: Run, tables: RunTables, steps: pl.DataFrame, tags: pl.DataFrame
     ) -> None:
-        """`tags` says, by `source`, `cause` and perhaps `step`, what kinds of event took the time."""
+        """`tags` says, by `source`, `step` and `cause`, what kinds of event took the time."""
         self.run, self.tables, self.steps = run, tables, steps
         self.workers = dict(run.ranked_workers())
         counted = tables.ledger.filter(pl.col("category") != "no_demand")

@@ -21,6 +21,8 @@ _ONE_FUNCTION = 0.6
 _SLOW_STEP = 1.5
 _LEAST_SLOW_STEPS = 3
 _CODE = [cause for cause in SLOWED if cause != "cpu.data_loading"]
+_UNNAMED = ["cpu.dispatch", "cpu.launch_call", "cpu.host_code", "cpu.untraced", "cpu.sync"]
+"""Work that a rule knows has a finding of its own, with better advice."""
 
 
 def slow_hosts(case: Case) -> Iterator[Finding]:
@@ -32,7 +34,7 @@ def slow_hosts(case: Case) -> Iterator[Finding]:
         yield _slower_everywhere(case, claim, everywhere)
     more = hosts.join(everywhere, "source", "anti").filter(pl.col("in_all") >= _MORE_IN_ALL)
     single = more.filter(pl.col("top_share") >= _ONE_FUNCTION)
-    if claim := _claim(case, single, "in_all"):
+    if claim := _claim(case, single, "in_all", _UNNAMED):
         host = single.filter(source=claim.ranks[0]).row(0, named=True)
         name = _text.shortened(host["top"], 90)
         evidence = (
@@ -100,13 +102,15 @@ def _compare(case: Case) -> pl.DataFrame:
     return totals.join(ratios, "source", "left").sort("source")
 
 
-def _claim(case: Case, hosts: pl.DataFrame, slowness: str) -> Claim | None:
+def _claim(
+    case: Case, hosts: pl.DataFrame, slowness: str, causes: list[str] = _CODE
+) -> Claim | None:
     """All the waiting for these hosts, and the part of their own gaps that their slowness adds."""
     if not len(hosts):
         return None
     added = pl.col("source").replace_strict(hosts["source"], 1 - 1 / hosts[slowness], default=0)
     return case.claim(
-        caused(*_CODE),
+        caused(*causes),
         pl.col("source").is_in(hosts["source"].implode()),
         part=pl.when("waited").then(1.0).otherwise(added),
     )
@@ -125,7 +129,7 @@ def _slower_everywhere(case: Case, claim: Claim, hosts: pl.DataFrame) -> Finding
         f"on rank {first}. Slower everywhere points to its core and not its code: a sibling "
         "thread, a remote NUMA node, a quota or a low clock. A faster or unshared core would "
         "help.",
-        f"While the others waited, it was busy with {_text.listing(doing)}.",
+        f"It fell behind in {_text.listing(doing)}.",
     ]
     if len(others):
         slow = [

@@ -1,0 +1,59 @@
+"""A user's own patterns."""
+
+import pytest
+
+import tracelyzer
+from tests.builder import ALL_REDUCE, write_all
+from tests.reading import top, verdict
+from tests.simulator import Scenario, simulate
+from tests.simulator.faults import host_work
+
+RULES = """
+[kernel]
+collective = ['^acme_sum']
+
+[activity]
+cpu.tokenization = ['acme\\.py: split$']
+
+[step]
+engine = ['^tick (?P<decode>\\d+)$']
+"""
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_rules_name_a_collective_a_function_and_a_step(tmp_path, jobs):
+    faults = (
+        host_work("tick 7", 1, "user_annotation"),
+        host_work("acme.py(3): split", 9000, ranks=[1]),
+    )
+    traces = simulate(Scenario(tp=2, markers=False, before_step=faults)).traces
+    for event in (event for trace in traces for event in trace.events):
+        event["name"] = event["name"].replace(ALL_REDUCE, "acme_sum")
+    folder = write_all(traces, tmp_path / "traces")
+    (rules := tmp_path / "rules.toml").write_text(RULES)
+    result = tracelyzer.analyze(folder, rules=rules, jobs=jobs)
+    assert (verdict(result), top(result).id) == (("cpu", [1]), "tokenization")
+    assert {(step.phase, step.batch_size) for step in result.steps} == {("decode", 7)}
+    assert tracelyzer.analyze(folder, jobs=1).collectives == []  # they do not outlive the call
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[kernel", "is not TOML"),
+        ("[kernels]\n", "'kernels' is not one of the tables [kernel], "),
+        ("[activity]\n'cpu.nap' = ['x']", "has no key 'cpu.nap'; it has cpu.dispatch, "),
+        ("[kernel]\ncollective = [3]", "give a list of regular expressions"),
+        ("[kernel]\ncollective = ['(?<=a)b']", "look-behind, is not supported"),
+        (None, "no such file"),
+    ],
+)
+def test_bad_rules_are_named_with_the_cause(tmp_path, text, cause):
+    rules = tmp_path / "rules.toml"
+    if text:
+        rules.write_text(text)
+    with pytest.raises(tracelyzer.TraceError) as caught:
+        tracelyzer.analyze(tmp_path, rules=rules)
+    (line,) = str(caught.value).splitlines()
+    assert line.startswith(f"{rules}: ")
+    assert cause in line
