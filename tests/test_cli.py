@@ -27,7 +27,7 @@ def analyze(*arguments):
 
 def small_trace():
     trace = Trace()
-    trace.kernel(100, 200)
+    trace.kernel(100, 20_000)
     return trace
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from tests.builder import Trace
-from tests.nsight_writer import Export
+from tests.nsight_writer import CUPTI, Export
 from tests.reading import assert_findings_fit, said, top, warnings
-from tests.simulator import Scenario, simulate
+from tests.simulator import Scenario, drop_collective, simulate
 from tests.simulator.faults import api_call, copy, host_work, kernel, set_pace, synchronise
 from tests.simulator.worker import START
 from tracelyzer._knowledge import CAUSES, CHECKS, FIXES, LOST_CATEGORIES, category_of
@@ -35,6 +35,11 @@ SCATTERED = [host_work(f"app.py(1): part{n}", 20) for n in range(6)]
 INTERRUPTED = [host_work(f"app.py(1): part{n}", 6000, ranks=[1], steps=[n]) for n in range(6)]
 PLANTED = {
     "warm_up": spends("triton/compiler/compiler.py(1): compile", 20_000, steps=[1]),
+    "recompilation": spends("torch/_dynamo/convert_frame.py(1): _compile", 50_000, steps=[5, 8]),
+    "eager_prefill": replace(
+        ONE, kernel=9, dispatch=90, prefill_steps=(1, 3, 5, 7, 9), batches=(1, 9), largest_graph=4
+    ),
+    "slow_transport": replace(FOUR, transfer=900),
     "gc": replace(FOUR, stalls={2: 1500}),
     "host_pause": each_step(host_work("app.py(7): lookup", 40_000, steps=[6])),
     "slow_host": replace(EAGER, slow_hosts={2: 14}),
@@ -54,6 +59,9 @@ PLANTED = {
     "launch_bound": replace(EAGER, kernel=6, transfer=5, dispatch=24),
     "overlap_off": each_step(synchronise(), host_work(f"{RUNNER}: prepare_inputs", 900)),
     "between_graphs": each_layer(host_work("vllm/attention.py(1): forward", 900)),
+    "dispatch": each_layer(
+        api_call("cudaEventQuery", 900, ranks=[0]), base=replace(FOUR, tp=1, dp=3, pp=1)
+    ),
     "scheduling": spends("vllm/v1/core/sched/scheduler.py(1): schedule"),
     "input_prep": spends(f"{RUNNER}: prepare_inputs"),
     "sampling": spends(f"{RUNNER}: sample_tokens"),
@@ -99,7 +107,7 @@ PLANTED = {
 AT_FAULT = {"gc": [2], "slow_host": [2], "slow_function": [0], "interrupted_host": [1]}
 AT_FAULT |= {"slow_gpu": [1], "uneven_experts": [3], "uneven_work": [0], "slow_group": [2, 3]}
 WORDS = {
-    "warm_up": "step 1 warm-up",
+    "warm_up": "warm-up: step 1",
     "slow_host": "times slower than its peers",
     "slow_function": "extra time in app.py(9): log",
     "interrupted_host": "more cores would help",
@@ -155,6 +163,18 @@ def test_fixes_are_in_the_engines_own_flags(analyse, engine, flag):
     assert flag in result.verdict.next_steps[0]
 
 
+@pytest.mark.parametrize("before", [(), (synchronise(),)])
+def test_a_slow_function_between_graphs_is_named_and_not_the_graphs(analyse, before):
+    result = analyse(*simulate(each_step(*before, host_work("app.py(3): log", 12_000))).traces)
+    assert top(result).title == "The GPU waits while the host runs app.py(3): log"
+
+
+def test_a_pause_is_found_in_a_step_that_has_no_like(analyse):
+    pause = host_work("vllm/v1/core/sched/scheduler.py(1): schedule", 500_000, steps=[6])
+    result = analyse(*simulate(each_step(pause, prefill_steps=(6,))).traces)
+    assert (top(result).id, top(result).steps) == ("host_pause", [6])
+
+
 def test_two_faults_each_get_their_own_time(analyse):
     result = analyse(
         *simulate(replace(FOUR, stalls={2: 1500}, transfer=300, ranks_per_host=2)).traces
@@ -171,16 +191,52 @@ def test_two_faults_each_get_their_own_time(analyse):
         ("descheduled", [("", "off_core")]),
         ("gil", [("Waiting for GIL", "user_annotation")]),
         ("blocked", [("poll", "os_call"), ("", "off_core")]),
+        ("off_core", [("", "off_core")]),
     ],
 )
 def test_findings_from_the_threads_state(analyse_exports, name, spans):
     def away(worker, step):
-        start, end = worker.run_host(4000)
+        start, end = worker.run_host(900_000 if name == "off_core" else 4000)
         worker.trace.span("read", start - 1, start, "os_call")
         for text, category in spans:
             worker.trace.span(text, start, end, category)
 
     assert top(analyse_exports(Export(*simulate(each_step(away)).traces))).id == name
+
+
+def test_unified_memory_that_migrates(analyse_exports):
+    export = Export(*simulate(each_step(copy("HtoD", 2 * MB, 1500))).traces)
+    for row in export.tables[CUPTI + "MEMCPY"]:
+        row["copyKind"] = 11
+    assert top(analyse_exports(export)).id == "page_migration"
+
+
+def test_what_a_trace_cannot_tell_is_a_finding_with_what_to_capture(analyse):
+    def pair(second):
+        trace = Trace(0, 2)
+        trace.kernel(100, 200)
+        second(trace)
+        return trace
+
+    early = pair(lambda trace: trace.kernel(200, 300))
+    late = Trace(1, 2)
+    late.kernel(100, 9000)
+    for trace in (early, late):
+        trace.recorded(0, 9000)
+    unmatched = simulate(replace(FOUR, tp=2, stalls={1: 3000})).traces
+    for number in range(58, 0, -6):
+        drop_collective(unmatched[1], number - 4)
+    cases = {
+        "queued": [pair(lambda trace: trace.kernel(9000, 9100, launched=110))],
+        "missing_launch": [pair(lambda trace: trace.op("gemm", 9000, 9100, 77))],
+        "missing_rank": simulate(replace(FOUR, stalls={2: 1500})).traces[:1],
+        "after_last_operation": [early, late],
+        "unmatched_collective": unmatched,
+    }
+    for name, traces in cases.items():
+        (finding,) = (one for one in analyse(*traces).findings if one.id == name)
+        assert (finding.category, finding.confidence) == ("unknown", "low")
+        assert finding.fixes
 
 
 def test_a_host_that_spins_while_it_waits_is_not_slow(analyse):

@@ -29,7 +29,7 @@ def test_sglang_33483_batches_outgrow_the_graphs(analyse):
         steps=24,
     )
     assert top(result).id == "out_of_graphs"
-    assert "up to 32 run from graphs; those from 48 to 70 do not" in said(top(result))
+    assert "up to 32 run from graphs; those of 48 or more do not" in said(top(result))
     assert "--cuda-graph-max-bs" in top(result).fixes[0]
 
 

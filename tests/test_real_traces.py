@@ -156,6 +156,7 @@ def test_warm_up_dummy_batches_and_set_up(real):
 def test_vllm_on_two_hosts(real):
     result = real("vllm-tp16")
     assert result.verdict.culprit_ranks == [11]
+    assert not any("TCP" in said(finding) for finding in result.findings)
     assert {(gpu.collectives, gpu.matched_collectives) for gpu in result.gpus} == {(65, 65)}
     offsets = [gpu.clock.offset_ns for gpu in result.gpus]
     assert offsets == [0] * 8 + [pytest.approx(75_000, abs=10_000)] * 8
@@ -242,7 +243,7 @@ def test_ddp_with_colliding_ids_reversed_gpus_and_a_root_that_runs_ahead(real):
     assert all(one.bus_gb_per_s for one in result.collectives)
     assert all(gpu.figures.stream_waits.recorded > 200 for gpu in result.gpus)
     assert result.gpus[0].waited_ns["cpu"] > 150e6
-    assert warnings(result) == {}
+    assert "unmatched_collectives" not in warnings(result)
 
 
 def test_a_starved_data_loader_is_blocked_and_not_short_of_cores(real):

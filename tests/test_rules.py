@@ -16,7 +16,7 @@ collective = ['^acme_sum']
 cpu.tokenization = ['acme\\.py: split$']
 
 [step]
-engine = ['^tick (?P<decode>\\d+)$']
+engine = ['^(?P<name>tick) (?P<decode>\\d+)$']
 """
 
 
@@ -45,6 +45,7 @@ def test_rules_name_a_collective_a_function_and_a_step(tmp_path, jobs):
         ("[activity]\n'cpu.nap' = ['x']", "has no key 'cpu.nap'; it has cpu.dispatch, "),
         ("[kernel]\ncollective = [3]", "give a list of regular expressions"),
         ("[kernel]\ncollective = ['(?<=a)b']", "look-behind, is not supported"),
+        ("[kernel]\ncollective = ['(?x)a # note']", "is not a usable pattern"),
         (None, "no such file"),
     ],
 )

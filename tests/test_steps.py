@@ -114,6 +114,32 @@ def test_warm_up_is_set_apart_in_the_summary_and_the_step_times(analyse):
     assert "no steady state" in compiling(range(10)).verdict.summary
 
 
+def test_compiling_after_the_run_has_settled_counts_in_the_tail(analyse):
+    slow = host_work("triton/compiler/compiler.py(1): compile", 60_000, steps=[7])
+    result = analyse(*simulate(replace(SERVER, before_step=(slow,), prefill_steps=())).traces)
+    assert result.warm_up is None
+    assert [(one.step, one.cause) for one in result.outlier_steps] == [(7, "cpu.compile")]
+    assert result.phases[0].p99_ns > 40_000_000
+
+
+def test_a_long_prompt_of_unstated_length_is_no_outlier_and_has_no_token_rate(analyse):
+    long = kernel("attention", 90_000, steps=[7])
+    scenario = replace(SERVER, engine="tensorrt_llm", prefill_steps=range(10), before_step=(long,))
+    result = analyse(*simulate(scenario).traces)
+    assert (result.outlier_steps, result.phases[0].tokens_per_s) == ([], None)
+
+
+def test_zooming_in_changes_neither_the_diagnosis_nor_the_step_time(tmp_path):
+    pause = host_work("app.py(1): lookup", 90_000, steps=[7])
+    write_all(simulate(replace(SERVER, before_step=(pause,), prefill_steps=())).traces, tmp_path)
+    whole, near, cut = (
+        tracelyzer.analyze(tmp_path, **one) for one in ({}, {"steps": "6-8"}, {"time": "4-4.5ms"})
+    )
+    assert top(whole).id == top(near).id == "host_pause"
+    assert [one.step for one in near.outlier_steps] == [7]
+    assert cut.phases[0].median_ns == pytest.approx(whole.phases[0].median_ns, rel=0.05)
+
+
 def test_graph_capture_is_warm_up(analyse):
     trace = Trace()
     trace.kernel(100, 200)

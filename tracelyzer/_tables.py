@@ -169,4 +169,7 @@ def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
 
 def ints(table: pl.DataFrame, column: str) -> Ints:
     """An integer column as an array, with NONE for null."""
-    return np.asarray(table[column].fill_null(NONE).to_numpy(), np.int64)
+    values = table[column]
+    return np.asarray(
+        (values.fill_null(NONE) if values.has_nulls() else values).to_numpy(), np.int64
+    )

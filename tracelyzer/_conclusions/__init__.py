@@ -31,7 +31,7 @@ def conclude(name: str, run: Run) -> _result.Result:
     causes = by_cause(sum(job.analysis.ledgers.sum(axis=0) for job in run.jobs))
     basis = sum(causes.values()) - by_category(causes)["no_demand"]
     tables = RunTables(run)
-    ledger, timed = tables.ledger, steps.step_table(run, tables.ledger)
+    ledger, timed = tables.ledger, steps.step_table(run)
     if not causes and run.selection.description:
         raise TraceError(
             f"{name}: nothing is selected by {run.selection.description}; {_extent(run)}"

@@ -102,8 +102,8 @@ def _roofline(run: Run, kernels: pl.DataFrame) -> Bound | None:
 
 
 def _inferred(steps: pl.DataFrame) -> Bound | None:
-    tokens, time = pl.sum_horizontal("prefill_tokens", "decode_tokens"), pl.col("compute_ns")
-    small = (pl.col("phase") == "decode") & (tokens <= _SMALL_STEP_TOKENS)
+    tokens, time = pl.col("tokens"), pl.col("compute_ns")
+    small = (pl.col("phase") == "decode") & (tokens.fill_null(1) <= _SMALL_STEP_TOKENS)
     few, many, whole = steps.select(
         few=time.filter(small).sum(),
         many=time.filter(tokens >= _LARGE_STEP_TOKENS).sum(),

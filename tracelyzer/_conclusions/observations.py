@@ -32,7 +32,7 @@ def observations(
 def _idleness(
     verdict: _result.Verdict, steps: pl.DataFrame, causes: dict[str, int]
 ) -> Iterator[_Draft]:
-    if verdict.bottleneck == "none":
+    if verdict.bottleneck == "none" and not verdict.next_steps:
         reasons = {
             "memory_bandwidth": (
                 "Kernels that are bound by memory leave the arithmetic units mostly idle, so low "

@@ -35,6 +35,12 @@ class RankedJob:
     def workers(self) -> list[Worker]:
         return self.analysis.job.workers
 
+    @cached_property
+    def stages(self) -> list[int]:
+        """For each worker, the first of those that it reduces with."""
+        first = {i: members[0] for _, members in self.analysis.matches.circles for i in members}
+        return [first.get(index, index) for index in range(len(self.ranks))]
+
     @property
     def has_absent_ranks(self) -> bool:
         absent = self.analysis.waits.attendance == Attendance.RANK_ABSENT

@@ -4,14 +4,12 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._conclusions.run import Run, by_category, by_cause
-from tracelyzer._knowledge import CAUSE_NAMES
+from tracelyzer._conclusions.run import LEAST_STEPS, Run, by_category, by_cause
+from tracelyzer._knowledge import CAUSE_NAMES, WARMING
 from tracelyzer._options import PHASES
 from tracelyzer._ranks.blame import whole_nanoseconds
 from tracelyzer._ranks.steps import NO_STEP
 from tracelyzer._tables import ints
-
-WARMING = ["cpu.compile", "cpu.setup"]
 
 _WARM_UP_SHARE = 0.1
 _LIKE_STEPS = 5
@@ -19,37 +17,52 @@ _OUTLIER_RATIO = 2
 _OUTLIER_EXCESS_NS = 500_000
 _OUTLIERS_LISTED = 20
 _KEY = ["rank", "step"]
-_LIKE = ["rank", "phase", "size", "dummy"]
+_LIKE = ["rank", "phase", "size", "context", "dummy"]
 
 
-def step_table(run: Run, ledger: pl.DataFrame) -> pl.DataFrame:
-    """The selected steps, with `duration`, that `usual` of like steps, `warm_up` and `outlier`."""
+def step_table(run: Run) -> pl.DataFrame:
+    """The selected steps, each whole and judged against all the run's.
+
+    `usual` is the duration of like steps, and `typical` that of all of a rank's `of_steps`.
+    """
     steps = pl.concat(
-        job.analysis.scope.steps.filter("selected").with_columns(
+        job.analysis.scope.steps.join(
+            job.analysis.tally.step_times, ["worker", "step"], maintain_order="left"
+        ).with_columns(
             job=pl.lit(job.number, pl.Int64),
             rank=pl.lit(pl.Series(job.ranks, dtype=pl.Int64)).gather("worker"),
         )
         for job in run.jobs
     )
-    ns, duration = pl.col("ns"), pl.col("duration")
-    times = ledger.group_by(_KEY).agg(
-        duration=ns.filter(pl.col("category") != "no_demand").sum().round().cast(pl.Int64),
-        warming=ns.filter(pl.col("cause").is_in(WARMING)).sum(),
-    )
-    tokens = pl.sum_horizontal("prefill_tokens", "decode_tokens")
-    size = pl.max_horizontal(tokens, "batch_size", 1).log(2).ceil()
-    steps = steps.join(times, _KEY, maintain_order="left").with_columns(size=size)
+    duration, compute = pl.col("duration"), pl.col("compute_ns")
     steps = steps.with_columns(
+        duration=pl.col("end") - pl.col("start") - pl.col("idle"),
+        size=pl.max_horizontal("tokens", "batch_size", 1).log(2).ceil(),
+        context=pl.col("context_tokens").clip(1).log(2).ceil(),
+    ).with_columns(
         usual=pl.when(pl.len().over(_LIKE) >= _LIKE_STEPS).then(duration.median().over(_LIKE)),
         scatter=(duration - duration.median()).abs().median().over(_LIKE),
+        more_work=compute - compute.median().over(_LIKE),
+        typical=duration.median().over("rank"),
+        of_steps=pl.len().over("rank"),
     )
+    excess = duration - pl.col("usual")
     least = pl.max_horizontal(
         (_OUTLIER_RATIO - 1) * pl.col("usual"), 6 * pl.col("scatter"), _OUTLIER_EXCESS_NS
     )
-    slow = (duration - pl.col("usual") > least).fill_null(False)
+    # More work is no fault where an unstated prompt or context may have asked for it.
+    unasked = (2 * pl.col("more_work") < excess) | pl.col("context").is_not_null()
+    slow = ((excess > least) & unasked).fill_null(False)
     warming = (pl.col("warming") > _WARM_UP_SHARE * duration) | (slow & (pl.col("step") == 0))
-    return steps.with_columns(warm_up=warming.any().over("job", "step")).with_columns(
-        outlier=slow & ~pl.col("warm_up")
+    return (
+        steps.with_columns(warming=warming.any().over("job", "step"))
+        .with_columns(
+            settled=(~pl.col("warming")).cum_sum().shift(fill_value=0).over("rank", "phase")
+            >= LEAST_STEPS
+        )
+        .with_columns(warm_up=pl.col("warming") & ~pl.col("settled"))
+        .with_columns(outlier=slow & ~pl.col("warm_up"))
+        .filter("selected")
     )
 
 
@@ -93,8 +106,7 @@ def phases(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Phase]:
         if not len(own):
             continue
         timed = steady(own) if len(steady(own)) else own
-        tokens = pl.sum_horizontal("prefill_tokens", "decode_tokens")
-        counted = timed.select("duration", tokens=tokens).filter(pl.col("tokens") > 0)
+        counted = timed.filter(pl.col("tokens") > 0, ~pl.col("partial"))
         seconds = ints(counted, "duration").sum() / 1e9
         median, p99, most = np.percentile(ints(timed, "duration"), [50, 99, 100]).round().tolist()
         batches = ints(timed.drop_nulls("batch_size"), "batch_size")
@@ -153,6 +165,8 @@ def outliers(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Outlier]
             for cause, ns in causes_of(own).items()
             if not cause.startswith("no_demand.")
         }
+        if not grown:  # the selected part of it was idle
+            continue
         cause = max(grown, key=grown.__getitem__)
         sources = own.filter(cause=cause).group_by("source").agg(pl.col("ns").sum())
         found.append(

@@ -55,7 +55,7 @@ class RunTables:
     @cached_property
     def host_work(self) -> pl.DataFrame:
         """The code in each `source`'s launch gaps: its `ns`, `gaps` and `longest` piece."""
-        keys = ["job", "source", "step", "cause", "tag", *NAMES]
+        keys = ["job", "source", "step", "cause", "tag", *NAMES, "sync_function", "sync_operator"]
         parts = [
             rows.with_columns(_cause("cause"), tag=pl.col("pattern").cast(pl.String))
             .with_columns(opens=pl.struct("gap", "cause").is_first_distinct())
@@ -63,7 +63,9 @@ class RunTables:
             .agg(ns=_LENGTH.sum(), gaps=pl.col("opens").sum(), longest=_LENGTH.max())
             for rows in self._selected("host_work")
         ]
-        return _shortened(pl.concat(parts))
+        return _shortened(pl.concat(parts)).with_columns(
+            short_frame(pl.col("sync_function")), pl.col("sync_operator").cast(pl.String)
+        )
 
     @cached_property
     def server_work(self) -> pl.DataFrame:

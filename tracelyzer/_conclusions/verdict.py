@@ -143,7 +143,11 @@ def _steady_clause(evidence: Evidence, category: str) -> str:
     if not (totals := evidence.warm_up.steady_totals_ns):
         return "; the capture has no steady state"
     share = _text.percent(totals[category], sum(totals.values()) - totals["no_demand"])
-    return f"; after warm-up it is {share}"
+    return (
+        f"; after warm-up it is {share}"
+        if share != evidence.percent(evidence.lost[category])
+        else ""
+    )
 
 
 def _hidden(evidence: Evidence) -> str:

@@ -40,6 +40,7 @@ CAUSE_NAMES = list(CAUSES)
 CODE = {name: code for code, name in enumerate(CAUSES)}
 """A cause's value in a track."""
 WORK = [code for name, code in CODE.items() if name.startswith("work.")]
+WARMING = ["cpu.compile", "cpu.setup"]
 NEEDS_CORE = [CODE[name] for name, cause in CAUSES.items() if cause.needs_core]
 FIRST_COLLECTIVE = len(CAUSES)
 """In a track, a worker's collective number n has the value FIRST_COLLECTIVE + n."""

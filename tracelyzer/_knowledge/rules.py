@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from tracelyzer._errors import TraceError
 
 Patterns = dict[str, list[str]]
 UserRules = dict[str, Patterns]
+
+_TEXT = pl.col("name").cast(pl.String).str.replace(r"\(\d+\): ", ": ")
+_NAMES_REMEMBERED = 50_000
 
 _added: ContextVar[UserRules | None] = ContextVar("added", default=None)
 
@@ -37,15 +41,41 @@ class Rules:
         return [*(_added.get() or {}).get(self.section, {}).items(), *self.patterns.items()]
 
     def label(self, names: pl.Series) -> pl.Series:
-        """Each name's label, or null. Only distinct names are searched."""
-        labels = pl.Enum(self.labels)
+        """Each name's label, or null. Ranks share their names, so each is searched only once."""
+        distinct = names.unique().drop_nulls()
+        texts, known = (
+            distinct.to_list(),
+            _labels_by(tuple((label, tuple(some)) for label, some in self.ordered())),
+        )
+        if len(known) > _NAMES_REMEMBERED:
+            known.clear()
+        found = {text: label for text in texts if (label := known.get(text, "")) != ""}
+        if new := [text for text in texts if text not in found]:
+            found |= dict(zip(new, self._search(pl.Series(new)), strict=True))
+            known.update(found)
+        labels = pl.Series([found[text] for text in texts], dtype=pl.Enum(self.labels))
+        table = pl.DataFrame({"name": distinct, "label": labels})
+        return names.to_frame("name").join(table, "name", "left", maintain_order="left")["label"]
+
+    def _search(self, names: pl.Series) -> list[str | None]:
         first_match = pl.coalesce(
-            pl.when(pl.col("text").str.contains(_any_of(patterns))).then(pl.lit(label, labels))
+            pl.when(pl.col("text").str.contains(_any_of(patterns))).then(pl.lit(label))
             for label, patterns in self.ordered()
             if patterns
         )
-        known = distinct_names(names).select("name", label=first_match)
-        return names.to_frame("name").join(known, "name", "left", maintain_order="left")["label"]
+        return (
+            names.to_frame("name")
+            .with_columns(text=_TEXT)
+            .select(first_match)
+            .to_series()
+            .to_list()
+        )
+
+
+@lru_cache(maxsize=64)
+def _labels_by(patterns: object) -> dict[str, str | None]:
+    """The labels found so far with these patterns."""
+    return {}
 
 
 def _any_of(patterns: list[str]) -> str:
@@ -55,8 +85,7 @@ def _any_of(patterns: list[str]) -> str:
 
 def distinct_names(names: pl.Series) -> pl.DataFrame:
     """Each `name`, and its `text` for matching: a Python frame without its line number."""
-    text = pl.col("name").cast(pl.String).str.replace(r"\(\d+\): ", ": ")
-    return names.unique().drop_nulls().to_frame("name").with_columns(text=text)
+    return names.unique().drop_nulls().to_frame("name").with_columns(text=_TEXT)
 
 
 @contextmanager
@@ -106,6 +135,7 @@ def _checked(patterns: object, where: str) -> list[str]:
     for pattern in listed:
         try:
             pl.Series([""]).str.contains(pattern)
+            pl.Series([""]).str.contains(_any_of([pattern]))
         except pl.exceptions.PolarsError as error:
             reason = next((s for s in str(error).splitlines() if s.startswith("error: ")), "")
             raise TraceError(f"{where}: {pattern!r} is not a usable pattern; {reason}") from None

@@ -77,7 +77,10 @@ class CodeNames:
 def host_work(
     ops: pl.DataFrame, bubbles: Bubbles, ledger: Track, host: HostActivity, names: CodeNames
 ) -> pl.DataFrame:
-    """The launch gaps in pieces: `start`, `end`, `cause`, `gap`, `pattern` and the three names."""
+    """The launch gaps in pieces: `start`, `end`, `cause`, `gap`, `pattern` and the three names.
+
+    `sync_function` and `sync_operator` name the call that drained the queue, if one did.
+    """
     gap = bubbles.is_launch_gap
     start, end, after = bubbles.start[gap], bubbles.end[gap], bubbles.after[gap]
     returned = np.clip(ints(ops, "launch_end")[after], start, end)
@@ -86,24 +89,22 @@ def host_work(
     latency = _table(starting).with_columns(probe=pl.Series(ints(ops, "launch_start")[after]))
     rows = _split(pl.concat([owners, latency]), ledger, "cause")
 
-    # What matters of a drained queue is the call that drained it.
     held = cut_by_thread(host.of, start - 1, start, ints(ops, "thread")[after])
     in_sync = np.isin(np.arange(len(start)), held.source[held.value == CODE["cpu.sync"]])
     of_row = ints(rows, "gap")
     rows = rows.with_columns(
         pattern=_patterns(ops, bubbles.before[gap], after, in_sync).gather(of_row)
     )
-    drained = (pl.col("cause") == CODE["cpu.sync"]) | (pl.col("pattern") == "blocking_upload")
     rows = rows.with_columns(
-        pl.when(pl.col("cause") >= FIRST_COLLECTIVE)
+        cause=pl.when(pl.col("cause") >= FIRST_COLLECTIVE)
         .then(CODE["cpu.host_collective"])
         .otherwise("cause")
-        .alias("cause"),
-        probe=pl.when(drained & pl.Series(in_sync[of_row]))
-        .then(pl.Series(start[of_row] - 1))
-        .otherwise("probe"),
     )
-    return names.named(rows)
+    drained = np.flatnonzero(in_sync)
+    instants = Pieces(start[drained], start[drained], ints(ops, "thread")[after][drained], drained)
+    sites = names.named(_table(instants).with_columns(probe=pl.col("start") - 1))
+    sites = sites.select("gap", sync_function="function", sync_operator="operator")
+    return names.named(rows).join(sites, "gap", "left", maintain_order="left")
 
 
 def _patterns(ops: pl.DataFrame, before: Ints, after: Ints, in_sync: Bools) -> pl.Series:

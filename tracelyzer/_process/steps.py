@@ -14,6 +14,7 @@ from tracelyzer._process.repetition import repeating_starts
 from tracelyzer._tables import ints
 
 _COUNTS = ["prefill", "decode", "mixed", "prefill_tokens", "decode_tokens", "context_tokens"]
+_GROUPS = [*_COUNTS, "dummy"]
 _PREPARING = [CODE["cpu.scheduling"], CODE["cpu.input_prep"]]
 _AWAITING_GPU = [CODE["cpu.sync"], CODE["cpu.worker_broadcast"]]
 _LAST_MOMENTS_NS = 100_000
@@ -60,12 +61,14 @@ def _markers(spans: pl.DataFrame) -> pl.DataFrame:
     kinds = STEP_MARKERS.label(names["name"])
     used = next((kind for kind in STEP_MARKERS.labels if (kinds == kind).any()), "")
     names = names.filter(kinds.cast(pl.String) == used)
-    schema = {"name": pl.Categorical(), **dict.fromkeys([*_COUNTS, "dummy"], pl.String())}
+    schema = {"name": pl.Categorical(), **dict.fromkeys(_GROUPS, pl.String())}
     parts = [pl.DataFrame(schema=schema)]
     for pattern in (one for kind, some in STEP_MARKERS.ordered() if kind == used for one in some):
-        groups = pl.col("text").str.extract_groups(f"(?P<whole>{pattern})")
-        found = names.select("name", groups).unnest("text").drop_nulls("whole")
-        parts.append(found.select(name for name in found.columns if name in schema))
+        found = names.filter(pl.col("text").str.contains(pattern))
+        for name in pl.Series([""]).str.extract_groups(pattern).struct.fields:
+            if name in _GROUPS:
+                found = found.with_columns(pl.col("text").str.extract_groups(pattern).struct[name])
+        parts.append(found.drop("text"))
     stated = pl.concat(parts, how="diagonal").unique("name", keep="first")
     stated = stated.with_columns(
         pl.col(_COUNTS).cast(pl.Int32, strict=False).cast(pl.Int64), pl.col("dummy").is_not_null()
@@ -134,9 +137,11 @@ def _with_phase(table: pl.DataFrame, guess: str) -> pl.DataFrame:
         pl.col("dummy").fill_null(False),
         phase=pl.coalesce(*named, pl.lit("unknown")),
         batch_size=pl.when(prefill | decode | mixed).then(pl.sum_horizontal(_COUNTS[:3])),
-        decode_tokens=pl.coalesce("decode_tokens", "decode"),
+        tokens=pl.when(~(prefill | mixed) | pl.col("prefill_tokens").is_not_null())
+        .then(pl.sum_horizontal("prefill_tokens", pl.coalesce("decode_tokens", "decode")))
+        .replace(0, None),
         graphed=graphed,
-    ).drop(*_COUNTS[:3], "prefill_ns", "decode_ns", "graphed_ns")
+    ).drop(*_COUNTS[:5], "prefill_ns", "decode_ns", "graphed_ns")
 
 
 def _with_host(table: pl.DataFrame, ops: pl.DataFrame, host: HostActivity) -> pl.DataFrame:

@@ -19,7 +19,8 @@ NO_STEP = 1 << 30
 @dataclass(frozen=True)
 class Scope:
     steps: pl.DataFrame
-    """Every step in the window, with `worker`, its number `step`, `partial` and `selected`."""
+    """Every step in the window, with `worker`, its number `step`, `selected`, and `partial` if
+    the window cuts it."""
     tracks: list[Track]
     """For each worker, the step's number where time is selected, and elsewhere NONE."""
 
@@ -46,7 +47,6 @@ def find_scope(job: Job, window: Window, selection: Selection) -> Scope:
             worker=pl.lit(index, pl.Int64), step=pl.int_range(pl.len()) + first
         ).with_columns(
             selected=_wanted(selection) & (pl.col("end") > low) & (pl.col("start") < high),
-            partial=pl.col("partial") | (pl.col("start") < low) | (pl.col("end") > high),
         )
         chosen = table.filter("selected")
         rest = Track.constant(NONE if selection.by_step else NO_STEP)

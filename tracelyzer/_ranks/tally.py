@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Bools, Ints, Track, covered_before
-from tracelyzer._knowledge import CODE, WORK
+from tracelyzer._knowledge import CODE, WARMING, WORK
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.steps import Scope
 from tracelyzer._ranks.timeline import WAIT, Timeline, Timelines
@@ -15,7 +15,8 @@ from tracelyzer._ranks.window import Window
 from tracelyzer._tables import ints
 
 _TRANSFERS = [CODE["interconnect.collective"], CODE["cpu.host_collective"]]
-_NOT_LOST = [code for name, code in CODE.items() if name.startswith(("work.", "no_demand."))]
+_IDLE = [code for name, code in CODE.items() if name.startswith("no_demand.")]
+_NOT_LOST = [*WORK, *_IDLE]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Tally:
     """`worker`, `step`, `code` and `ns`, without the waits."""
     waits_by_step: pl.DataFrame
     """`row`, `step` and `ns`."""
+    step_times: pl.DataFrame
+    """For every step, selected or not: `worker`, `step`, and its time `idle` and `warming`."""
     codes: Ints
     """The codes that occur, ending in WAIT. They are the columns of the next two."""
     at_release: Ints
@@ -56,7 +59,7 @@ def tally(
     totals = np.zeros((len(window.by_worker), WAIT + 1), np.int64)
     marks: dict[int, Ints] = {}
     whole_wait, wait, transfer, unexplained = np.zeros((4, count), np.int64)
-    pauses, by_step = [], []
+    pauses, by_step, step_times = [], [], []
     for index, (start, end) in enumerate(window.by_worker):
         # What made a rank late may lie before the selected time, so the marks cover it all.
         line = timelines.read(index, "ledger", start, end)
@@ -68,6 +71,8 @@ def tally(
                 mark[side, rows] = covered_before(line.start[chosen], line.end[chosen], times)
         waiting = line.code == WAIT
         np.add.at(whole_wait, line.row[waiting], (line.end - line.start)[waiting])
+
+        step_times.append(_step_times(line, scope.steps.filter(worker=index)))
 
         line, step = _selected(line, scope.tracks[index])
         length = line.end - line.start
@@ -94,6 +99,7 @@ def tally(
         totals,
         sums.filter(~is_wait).drop("row"),
         sums.filter(is_wait).select("row", "step", "ns"),
+        pl.concat(step_times),
         codes,
         at_release,
         at_end,
@@ -102,6 +108,20 @@ def tally(
         unexplained,
         held_up,
         pauses,
+    )
+
+
+def _step_times(line: Timeline, steps: pl.DataFrame) -> pl.DataFrame:
+    def time_in(codes: list[int]) -> pl.Series:
+        chosen = np.isin(line.code, codes)
+        end, start = (
+            covered_before(line.start[chosen], line.end[chosen], ints(steps, edge))
+            for edge in ("end", "start")
+        )
+        return pl.Series(end - start)
+
+    return steps.select(
+        "worker", "step", idle=time_in(_IDLE), warming=time_in([CODE[name] for name in WARMING])
     )
 
 

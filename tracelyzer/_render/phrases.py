@@ -21,6 +21,13 @@ def phase_name(phase: Phase) -> str:
     return "Steps" if phase.phase == "unknown" else _text.capitalised(phase.phase)
 
 
+def thin_coverage(result: Result) -> str | None:
+    in_steps = sum(step.duration_ns for step in result.steps)
+    if not in_steps or 2 * in_steps >= result.basis_ns:
+        return None
+    return f"Steps cover only {_text.percent(in_steps, result.basis_ns)} of the GPU time analysed."
+
+
 def timing(phase: Phase) -> str:
     """For example "4.29 ms a step (p99 4.51 ms), 229 tokens/s, over 4 steps"."""
     parts = [f"{_text.duration(phase.median_ns)} a step"]

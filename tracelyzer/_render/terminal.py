@@ -64,6 +64,8 @@ def show(result: Result, report: Path | None, to_stderr: bool) -> None:
         out.line(("Workload: ", "bold"), (workload, ""))
     for phase in result.phases:
         out.line((f"{phrases.phase_name(phase)}: ", "bold"), (phrases.timing(phase), ""))
+    if coverage := phrases.thin_coverage(result):
+        out.line((coverage, ""))
     if workload or result.phases:
         out.line()
     out.console.print(_breakdown(result, out.ascii) if result.gpus else _host_time(result, out))

@@ -19,6 +19,7 @@ _DETECTORS = [
     speed.slow_hosts,
     speed.slow_periods,
     memory.cpu_layers,
+    launching.slow_code,
     launching.synchronising,
     launching.eager_steps,
     launching.overlap_off,

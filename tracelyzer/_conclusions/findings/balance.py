@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from tracelyzer import _text
-from tracelyzer._conclusions.findings.case import Case, caused, largest
+from tracelyzer._conclusions.findings.case import Case, Claim, caused, largest
 from tracelyzer._knowledge import KERNEL_PURPOSES
 from tracelyzer._result import Finding
 
@@ -52,7 +52,7 @@ def uneven_work(case: Case) -> Iterator[Finding]:
                 name,
                 claim,
                 title,
-                [_extra(kernels, claim.ranks)],
+                [_extra(kernels, claim, len(case.workers))],
                 "high" if len(claim.ranks) < len(case.workers) else "medium",
             )
 
@@ -72,7 +72,13 @@ def _against_peers(case: Case) -> pl.DataFrame:
     )
 
 
-def _extra(kernels: pl.DataFrame, ranks: list[int]) -> str:
+def _extra(kernels: pl.DataFrame, claim: Claim, everyone: int) -> str:
+    ranks = claim.ranks
+    if len(ranks) == everyone:
+        return (
+            "The ranks take turns to be last, so the work varies from step to step or layer to "
+            "layer."
+        )
     own = kernels.filter(pl.col("excess") > 0, source=ranks[0]).with_columns(
         pl.col("name").cast(pl.String), ns="excess"
     )
@@ -93,10 +99,7 @@ def pipeline_bubbles(case: Case) -> Iterator[Finding]:
         return
     evidence = []
     for job in case.run.jobs:
-        stage = {i: members[0] for _, members in job.analysis.matches.circles for i in members}
-        groups = pl.DataFrame(
-            {"rank": job.ranks, "stage": [stage.get(i, i) for i in range(len(job.ranks))]}
-        )
+        groups = pl.DataFrame({"rank": job.ranks, "stage": job.stages})
         ns = pl.col("ns")
         stages = (
             case.tables.ledger.filter(pl.col("category") != "no_demand")

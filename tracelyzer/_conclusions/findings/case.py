@@ -15,7 +15,23 @@ from tracelyzer._ranks.steps import NO_STEP
 _WORTH_SAYING = 0.02
 _WORTH_SAYING_IF_HEALTHY = 0.05
 _WORTH_SAYING_IN_OUTLIERS = 0.003
-_INHERENT = ["interconnect", "overhead", "unknown"]
+_INHERENT = pl.col("category").is_in(["interconnect", "overhead", "unknown", "imbalance"]) | pl.col(
+    "cause"
+).is_in(
+    [
+        f"cpu.{detail}"
+        for detail in (
+            "dispatch",
+            "launch_call",
+            "sync",
+            "untraced",
+            "input_prep",
+            "scheduling",
+            "sampling",
+            "worker_broadcast",
+        )
+    ]
+)
 """A healthy run has some of each."""
 _FUNCTIONS_KEPT = 8
 _RANK_SHARE = 0.1
@@ -25,7 +41,7 @@ _RANK_SHARE = 0.1
 @dataclass(frozen=True)
 class Claim:
     rows: pl.DataFrame
-    """Of the ledger, with `tag`, `phase`, `graphed`, `warm_up` and `outlier`."""
+    """Of the ledger, with `tag`, `phase`, `graphed`, `warm_up`, `settled` and `outlier`."""
 
     @property
     def ns(self) -> float:
@@ -56,7 +72,9 @@ class Case:
             steps.filter("outlier").select(pl.col("duration") - pl.col("usual")).sum().item()
         )
         keys = [["source", "step", "cause"], ["source", "cause"]]
-        facts = steps.select("step", "phase", "graphed", "warm_up", "outlier", source="rank")
+        facts = steps.select(
+            "step", "phase", "graphed", "warm_up", "settled", "outlier", source="rank"
+        )
         graphed = {
             rank: 2 * worker.lane.gpu.figures.graph_share > 1
             for rank, worker in self.workers.items()
@@ -69,7 +87,7 @@ class Case:
                 pl.col("tag").fill_null("plain"),
                 pl.col("phase").fill_null("unknown"),
                 pl.col("graphed").fill_null(pl.col("source").replace_strict(graphed)),
-                pl.col("warm_up", "outlier").fill_null(False),
+                pl.col("warm_up", "settled", "outlier").fill_null(False),
             )
         )
 
@@ -93,7 +111,11 @@ class Case:
             return True
         if not self._healthy:
             return share >= _WORTH_SAYING
-        return share >= _WORTH_SAYING_IF_HEALTHY and claim.rows["category"][0] not in _INHERENT
+        return share * claim.share(~_INHERENT) >= _WORTH_SAYING_IF_HEALTHY
+
+    def work_of(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The launch gaps behind some of the ledger, on the ranks where they arose."""
+        return self.tables.host_work.join(rows, ["source", "step", "cause", "tag"], "semi")
 
     def code(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Some of the ledger, by the code that ran. A wait takes the names of its source's gaps."""

@@ -6,8 +6,7 @@ import polars as pl
 
 from tracelyzer import _text
 from tracelyzer._conclusions.findings.case import Case, Claim, caused, largest
-from tracelyzer._conclusions.steps import WARMING
-from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
+from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, WARMING, category_of
 from tracelyzer._ranks.steps import NO_STEP
 from tracelyzer._result import Confidence, Finding
 
@@ -16,12 +15,19 @@ _VAGUE = ["cpu.untraced", "cpu.off_core", "cpu.worker_broadcast"]
 
 def interruptions(case: Case) -> Iterator[Finding]:
     """These explain a slow rank or step by themselves."""
+    if claim := case.claim(caused(*WARMING), pl.col("settled")):
+        evidence = "It strikes after the run has settled, so a shape or a code path is still new."
+        title = "Code is compiled or loaded in mid-run"
+        yield case.finding("recompilation", claim, title, [evidence, _in_outliers(case, claim)])
     if claim := case.claim(caused(*WARMING)):
         steps = case.steps.filter("warm_up")["step"].unique()
-        when = f"It makes {_text.numbered('step', steps)} warm-up." if len(steps) else None
-        yield case.finding(
-            "warm_up", claim, "Compilation, loading or set-up falls within the capture", [when]
+        when = (
+            f"Set apart as warm-up: {_text.numbered('step', steps)}."
+            if len(steps)
+            else gap_sizes(case, claim)
         )
+        title = "Compilation, loading or set-up falls within the capture"
+        yield case.finding("warm_up", claim, title, [when])
     for cause in ("cpu.gc", "cpu.descheduled", "cpu.gil"):
         yield from by_cause(case, cause)
 
@@ -58,8 +64,7 @@ def by_cause(case: Case, cause: str) -> Iterator[Finding]:
 def gap_sizes(case: Case, claim: Claim) -> str | None:
     """On the costliest rank."""
     rank = claim.ranks[0]
-    own = claim.rows.filter(source=rank)
-    work = case.tables.host_work.join(own, ["source", "step", "cause", "tag"], "semi")
+    work = case.work_of(claim.rows.filter(source=rank))
     if not len(work):
         return None
     gaps = int(max(count for _, count in largest(work.with_columns(ns="gaps"), "cause")))

@@ -24,26 +24,53 @@ _ORDINARY = [
     "cpu.sampling",
 ]
 _PAUSE_NS = 10_000_000
+_RARE = 0.25
+_LONG_NS = 1_000_000
 _SYNCS_A_STEP = 2.5
 """An engine waits once or twice a step for its tokens. More is a fault of its own."""
 _MOST_STEPS = 0.6
 
 
 def pauses(case: Case) -> Iterator[Finding]:
-    outliers = case.steps.filter("outlier").select("step", source="rank")
-    long = case.tables.host_work.filter(caused(*_ORDINARY), pl.col("longest") >= _PAUSE_NS)
-    long = long.join(outliers, ["source", "step"], "semi")
+    """Rare stops, each far longer than a step usually is."""
+    steps = case.steps.filter(~pl.col("warm_up")).select(
+        "step", "typical", "of_steps", source="rank"
+    )
+    long = (
+        case.tables.host_work.filter(caused(*_ORDINARY), pl.col("longest") >= _PAUSE_NS)
+        .join(steps, ["source", "step"])
+        .filter(pl.col("longest") >= 2 * pl.col("typical"))
+        .filter(pl.col("step").n_unique().over("source") <= _RARE * pl.col("of_steps"))
+    )
     place = pl.struct("source", "step", "cause")
     if len(long) and (claim := case.claim(place.is_in(long.select(place).to_series().implode()))):
-        worst = long.sort("longest").row(-1, named=True)
+        worst, count = long.sort("longest").row(-1, named=True), long["step"].n_unique()
+        title = (
+            f"The host of {_text.ranks(claim.ranks)} stops for "
+            f"{'up to ' * (count > 1)}{_text.duration(worst['longest'])}"
+        )
         evidence = (
-            f"In {_text.count(long['step'].n_unique(), 'outlier step')}, ordinary code stops for "
-            f"up to {_text.duration(worst['longest'])} (rank {worst['source']}, step "
-            f"{worst['step']}). Garbage collection and CPU throttling both look like this."
+            f"In {_text.numbered('step', long['step'])}, ordinary code takes far longer than a "
+            f"whole step usually does ({_text.duration(worst['typical'])}). Garbage collection "
+            "and CPU throttling both look like this."
         )
-        yield case.finding(
-            "host_pause", claim, "The host pauses now and then", [evidence], "medium"
-        )
+        yield case.finding("host_pause", claim, title, [evidence], "medium")
+
+
+def slow_code(case: Case) -> Iterator[Finding]:
+    """Long gaps that one function of the program's own fills, after a synchronise or not."""
+    unnamed = caused("cpu.host_code", "cpu.sync")
+    rows = case.peek(unnamed)
+    work = case.work_of(rows)
+    own = work.filter(
+        pl.col("function").str.contains(".py(", literal=True), pl.col("longest") >= _LONG_NS
+    )
+    if not len(own):
+        return
+    name, ns = largest(own, "function")[0]
+    if 2 * ns > float(work["ns"].sum()) and (claim := case.claim(unnamed)):
+        title = f"The GPU waits while the host runs {_text.shortened(name, 90)}"
+        yield case.finding("host_code", claim, title, [gap_sizes(case, claim)])
 
 
 def synchronising(case: Case) -> Iterator[Finding]:
@@ -78,20 +105,18 @@ def synchronising(case: Case) -> Iterator[Finding]:
 
 
 def _site(case: Case, claim: Claim) -> str | None:
-    code = case.code(claim.rows).drop_nulls(["function", "operator"])
-    alone = pl.col("function") == pl.col("operator")
+    function, operator = pl.col("sync_function"), pl.col("sync_operator")
     site = (
-        pl.when(alone)
-        .then("operator")
-        .otherwise(pl.format("{}, called from {}", "operator", "function"))
+        pl.when(function == operator)
+        .then(operator)
+        .otherwise(pl.format("{}, called from {}", operator, function))
     )
-    top = largest(code.with_columns(site=site), "site")[:1]
-    return next(
-        (
-            f"The costliest is {_text.shortened(name)} ({_text.percent(ns, claim.ns)})."
-            for name, ns in top
-        ),
-        None,
+    sites = case.work_of(claim.rows).with_columns(site=site).drop_nulls("site")
+    if not len(sites):
+        return None
+    name, ns = largest(sites, "site")[0]
+    return (
+        f"The costliest is {_text.shortened(name)} ({_text.percent(ns, float(sites['ns'].sum()))})."
     )
 
 
@@ -107,6 +132,12 @@ def eager_steps(case: Case) -> Iterator[Finding]:
             yield case.finding(
                 "out_of_graphs", claim, "Some steps fall out of CUDA graphs", _graph_limit(mixed)
             )
+    decode = case.steps.filter(phase="decode")
+    prefill = pl.col("phase").is_in(["prefill", "mixed"])
+    if len(decode) and decode["graphed"].all() and (claim := case.claim(*eager, prefill)):
+        evidence = "Decode runs from graphs, but steps with prefill are launched kernel by kernel."
+        title = "Steps with prefill are bound by their launches"
+        yield case.finding("eager_prefill", claim, title, [evidence, gap_sizes(case, claim)])
     if claim := case.claim(*eager):
         kernels = case.tables.kernels.filter(source=claim.ranks[0])
         length = float(kernels["ns"].sum()) / max(float(kernels["count"].sum()), 1)
@@ -132,8 +163,7 @@ def _graph_limit(steps: pl.DataFrame) -> Iterator[str]:
     largest_graph, smallest = ints(graphed, "batch_size").max(), ints(eager, "batch_size").min()
     if 0 < largest_graph < smallest:
         yield (
-            f"Batches of up to {largest_graph} run from graphs; those from {smallest} to "
-            f"{ints(eager, 'batch_size').max()} do not."
+            f"Batches of up to {largest_graph} run from graphs; those of {smallest} or more do not."
         )
 
 

@@ -21,12 +21,17 @@ _SLOWER_GROUP = 1.5
 _COMPARED = 5
 _PCIE_GB_PER_S = 30
 _LARGE_BYTES = 4 << 20
-_TOO_SLOW_FOR_RDMA_NS = 200_000
+_BROKEN_NS = 200_000
+"""No working direct link or RDMA network takes this long for a group's quickest collectives."""
 _SHARDING = ["all_reduce", "all_gather", "reduce_scatter"]
 
 _FINDINGS: dict[str, tuple[str, Confidence]] = {
     "link_or_rank": ("Collectives are long, from the link or from a rank that is not shown", "low"),
     "slow_group": ("The same collectives are slower among some GPUs than among others", "high"),
+    "slow_transport": (
+        "Small collectives within a host take far longer than they should",
+        "medium",
+    ),
     "tp_across_hosts": ("Tensor parallelism crosses hosts", "high"),
     "tp_over_pcie": ("Tensor parallelism runs over PCIe", "medium"),
     "collective_latency": ("Many small collectives each pay the link's latency", "high"),
@@ -52,11 +57,7 @@ def _job_transfers(job: RankedJob) -> pl.DataFrame:
     )
     rows = traffic.rows(job).filter(~pl.col("on_host"), ~pl.col("opaque"), pl.col("transfer") > 0)
     length, size = pl.col("transfer_length"), pl.col("whole_bytes")
-    tokens = job.analysis.scope.steps.select(
-        "worker",
-        "step",
-        tokens=pl.sum_horizontal("prefill_tokens", "decode_tokens").replace(0, None),
-    )
+    tokens = job.analysis.scope.steps.select("worker", "step", "tokens")
     like = ["family", "operation", "whole_bytes", "size", "tokens"]
     rows = (
         rows.hstack(facts[rows["worker"]])
@@ -70,7 +71,10 @@ def _job_transfers(job: RankedJob) -> pl.DataFrame:
                 length.median().over(*like, "circle")
             )
         )
-        .with_columns(fastest=pl.col("typical").min().over(like))
+        .with_columns(
+            fastest=pl.col("typical").min().over(like),
+            quickest=length.quantile(0.1).over("circle", "hosts"),
+        )
     )
     serving = not any("training" in one.process.signs for one in job.workers)
     sharding = pl.col("operation").is_in(_SHARDING) & serving
@@ -83,6 +87,10 @@ def _job_transfers(job: RankedJob) -> pl.DataFrame:
     tags = {
         "link_or_rank": pl.col("unproven"),
         "slow_group": pl.col("typical") >= _SLOWER_GROUP * pl.col("fastest"),
+        "slow_transport": small
+        & (pl.col("hosts") == 1)
+        & pl.col("direct")
+        & (pl.col("quickest") > _BROKEN_NS),
         "tp_across_hosts": sharding & (pl.col("hosts") > 1) & ~pl.col("rack"),
         "tp_over_pcie": sharding & (~pl.col("direct") | crawls),
         "collective_latency": small,
@@ -92,7 +100,7 @@ def _job_transfers(job: RankedJob) -> pl.DataFrame:
     return rows.select(
         pl.col("family").cast(pl.String),
         *("source", "instance", "operation", "hosts", "ceiling", "bus_bytes", "whole_bytes"),
-        *("transfer_length", "typical", "fastest", "step", "tokens"),
+        *("transfer_length", "typical", "fastest", "quickest", "step", "tokens"),
         job=pl.lit(job.number),
         small=small,
         cause=pl.lit("interconnect.collective", CAUSE),
@@ -126,7 +134,9 @@ def _describe(name: str, rows: pl.DataFrame) -> Iterator[str]:
     if 2 * rows["whole_bytes"].count() < len(rows):
         rows = rows.with_columns(whole_bytes=pl.lit(None, pl.Int64))
     facts = rows.select(
-        pl.col("transfer_length", "whole_bytes", "typical", "fastest", "tokens", "small").median(),
+        pl.col(
+            "transfer_length", "whole_bytes", "typical", "fastest", "quickest", "tokens", "small"
+        ).median(),
         pl.col("hosts", "ceiling").max(),
         count=pl.struct("job", "instance").n_unique(),
         rate=pl.col("bus_bytes").sum()
@@ -157,8 +167,10 @@ def _describe(name: str, rows: pl.DataFrame) -> Iterator[str]:
         yield f"Bus bandwidth is {facts['rate']:.3g} GB/s{of}."
     if facts["hosts"] > 1:
         yield f"Each spans {facts['hosts']} hosts."
-        if facts["transfer_length"] > _TOO_SLOW_FOR_RDMA_NS and facts["small"] == 1:
+        if facts["quickest"] > _BROKEN_NS and facts["small"] == 1:
             yield "That is too slow for RDMA at this size, and points to TCP."
+    if name == "slow_transport":
+        yield "At this size, tens of microseconds are usual."
     if name == "slow_group":
         yield (
             f"They take {_text.duration(facts['typical'])} among {_text.ranks(rows['source'])}, "

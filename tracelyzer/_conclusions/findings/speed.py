@@ -62,10 +62,9 @@ def _compare(case: Case) -> pl.DataFrame:
     parts = []
     for job in case.run.jobs:
         # Stages run different code, so totals are compared within one.
-        stage = {i: members[0] for _, members in job.analysis.matches.circles for i in members}
         for index, worker in enumerate(job.workers):
             if worker.lane.pace and not worker.unused:
-                peers = stage.get(index, index) if job.analysis.matches.is_pipeline else 0
+                peers = job.stages[index] if job.analysis.matches.is_pipeline else 0
                 parts.append(
                     worker.lane.pace.calls.with_columns(
                         name=short_frame(pl.col("name")),
