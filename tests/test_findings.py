@@ -60,7 +60,9 @@ PLANTED = {
     "overlap_off": each_step(synchronise(), host_work(f"{RUNNER}: prepare_inputs", 900)),
     "between_graphs": each_layer(host_work("vllm/attention.py(1): forward", 900)),
     "dispatch": each_layer(
-        api_call("cudaEventQuery", 900, ranks=[0]), base=replace(FOUR, tp=1, dp=3, pp=1)
+        host_work("aten::index", 700, "cpu_op"),
+        host_work("aten::cat", 190, "cpu_op", ranks=[0]),
+        base=FOUR,
     ),
     "scheduling": spends("vllm/v1/core/sched/scheduler.py(1): schedule"),
     "input_prep": spends(f"{RUNNER}: prepare_inputs"),

@@ -36,8 +36,8 @@ def main_thread(events: pl.DataFrame) -> int:
     return int(threads.mode().sort()[0]) if len(threads) else NONE
 
 
-def host_time(process: Process, events: pl.DataFrame) -> _result.HostProcess:
-    origin = process.origin
+def host_time(process: Process) -> _result.HostProcess:
+    origin, events = process.origin, host_events(process)
     serves = origin.world_size is None and PROCESS_ROLES.label(events["name"]).is_not_null().any()
     # Threads that show only Python frames are mostly pools asleep.
     working = [
