@@ -9,6 +9,7 @@ from tests.builder import write_all
 from tracelyzer._importers.nsight.convert import find_programs
 
 ROOT = Path(__file__).parent.parent
+STORED = ROOT / "tests" / "stored"
 REAL_TRACES = ROOT.parent / "shared" / "traces"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import tracelyzer
 from tests.builder import Trace
-from tests.conftest import ROOT
+from tests.conftest import ROOT, STORED
 from tracelyzer._cli import main
 
 SAMPLE = ROOT / "sample_traces" / "simulated-starved-rank"
@@ -174,16 +174,17 @@ def test_outputs_inside_the_input_folder_can_be_written_again_without_a_warning(
         assert (done.exit_code, done.stderr) == (0, "")
 
 
-def test_a_failed_write_leaves_the_earlier_report(tmp_path, monkeypatch):
-    def fill_disk(path, data):
-        path.write_text("half")
-        raise OSError(28, "No space left on device")
-
+def test_a_failed_write_leaves_the_earlier_report(tmp_path):
+    resource = pytest.importorskip("resource")
     (tmp_path / "report.html").write_text("earlier")
-    monkeypatch.setattr("pathlib.Path.write_bytes", fill_disk)
-    done = analyze(SAMPLE, "-o", "report.html")
-    assert done.exit_code == 1
-    assert "report.html: no space left" in done.stderr
+    done = subprocess.run(
+        [sys.executable, "-m", "tracelyzer", "report", STORED / "1.json", "-o", "report.html"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert "report.html: file too large" in done.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 

@@ -47,8 +47,12 @@ def test_queue_depth(gpu):
 
 
 def test_bubbles_by_size(gpu):
-    sizes = [(size.count, size.total_ns) for size in gpu.figures.bubbles]
-    assert sizes == [(1, 2_000), (1, 50_000), (0, 0), (1, 2_000_000), (0, 0)]
+    def filled(sizes):
+        return [msgspec.structs.astuple(size) for size in sizes if size.count]
+
+    gaps = [(30_000, 100_000, 1, 50_000), (1_000_000, 3_000_000, 1, 2_000_000)]
+    assert filled(gpu.figures.bubbles) == [(0, 3_000, 1, 2_000), *gaps]
+    assert filled(gpu.figures.launch_gap_sizes) == gaps
 
 
 def test_communication_and_top_kernels(gpu):

@@ -111,10 +111,10 @@ AT_FAULT |= {"slow_gpu": [1], "uneven_experts": [3], "uneven_work": [0], "slow_g
 WORDS = {
     "warm_up": "warm-up: step 1",
     "slow_host": "times slower than its peers",
-    "slow_function": "extra time in app.py(9): log",
+    "slow_function": "extra time in `app.py(9): log`",
     "interrupted_host": "more cores would help",
     "slow_periods": "steps 8-13",
-    "sync": "aten::to, called from app.py(31): done",
+    "sync": "`aten::to`, called from `app.py(31): done`",
     "out_of_graphs": "up to 16 run from graphs",
     "between_graphs": "attention.py(1): forward",
     "worker_broadcast": "slow or there were too few requests",
@@ -168,7 +168,7 @@ def test_fixes_are_in_the_engines_own_flags(analyse, engine, flag):
 @pytest.mark.parametrize("before", [(), (synchronise(),)])
 def test_a_slow_function_between_graphs_is_named_and_not_the_graphs(analyse, before):
     result = analyse(*simulate(each_step(*before, host_work("app.py(3): log", 12_000))).traces)
-    assert top(result).title == "The GPU waits while the host runs app.py(3): log"
+    assert top(result).title == "The GPU waits while the host runs `app.py(3): log`"
 
 
 def test_a_pause_is_found_in_a_step_that_has_no_like(analyse):

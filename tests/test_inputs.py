@@ -71,7 +71,7 @@ def test_of_successive_runs_the_latest_is_analysed_and_the_other_named(analyse):
     result = analyse(*simulate(STALLED).traces, *later)
     assert verdict(result) == ("none", [])
     assert len(result.gpus) == 2
-    assert "worker0.json (with 1 more file" in warnings(result)["several_runs"]
+    assert "worker0.json` (with 1 more file" in warnings(result)["several_runs"]
 
 
 def test_reading_in_parallel_gives_the_same_result(tmp_path):

@@ -70,7 +70,7 @@ def test_vllm_35480_rare_uploads_from_unpinned_memory(analyse):
     assert result.verdict.bottleneck == "none"
     assert "against the usual" in result.verdict.summary
     assert [finding.id for finding in result.findings] == ["blocking_uploads"]
-    assert "aten::to, called from worker/gpu_model_runner.py(1297): _prepare_inputs" in said(
+    assert "`aten::to`, called from `worker/gpu_model_runner.py(1297): _prepare_inputs`" in said(
         top(result)
     )
 

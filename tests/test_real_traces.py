@@ -105,7 +105,7 @@ def test_what_the_verdict_says(real, name, words):
         ("vllm-one-gpu", "overlap_off", "waits for the GPU to finish"),
         ("mlp-eager", "launch_bound", "without graphs"),
         ("resnet-0-workers", "data_loading", "DataLoader"),
-        ("sync-per-element", "sync", "aten::to, called from first_sum.py(4): first_sum"),
+        ("sync-per-element", "sync", "`aten::to`, called from `first_sum.py(4): first_sum`"),
         ("blocking-copies", "pageable_copies", "from pageable memory"),
         ("peer-copies", "peer_copy", "The link from GPU 0 to GPU 2 is slow"),
         ("offload-2gpu", "weight_offload", "GB/s"),

@@ -32,6 +32,15 @@ def union_length(start: Ints, end: Ints) -> int:
     return int((end - start).sum())
 
 
+def enclosing(start: Ints, end: Ints) -> Ints:
+    """For intervals in order, the latest earlier one that is still open at each start, or NONE."""
+    around, outlives = np.arange(len(start)) - 1, _previous_greater(end)
+    closed = np.arange(1, len(start))
+    while len(closed := closed[(around[closed] != NONE) & (end[around[closed]] <= start[closed])]):
+        around[closed] = outlives[around[closed]]
+    return around
+
+
 def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
     """How much of some sorted, disjoint intervals lies before each of the times."""
     if not len(start):

@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 PHASES = ["prefill", "decode", "mixed", "train", "unknown"]
 _UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
 _NO_END = 2**61
+STDOUT = Path("-")
+_LONGEST = {"title": 200, "note": 5000}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,42 @@ class Options:
     nsys: Path | None = None
     rules: Path | None = None
     selection: Selection = field(default_factory=Selection)
+    redact: bool = False
+
+
+@dataclass(frozen=True)
+class Outputs:
+    report: Path
+    json: Path | None = None
+    markdown: Path | None = None
+    perfetto: Path | None = None
+    title: str | None = None
+    note: str | None = None
+    open_report: bool = False
+
+    @classmethod
+    def parse(cls, name: str, report: Path | None, **chosen: Any) -> Self:
+        """`name` gives the default report its own. Raises ValueError, with a message."""
+        outputs = cls(report or Path(f"{name}-report.html"), **chosen)
+        places = [path.resolve() for path in outputs._paths]
+        if len(set(places)) < len(places):
+            raise ValueError("two outputs cannot go to the same place")
+        if outputs.perfetto == STDOUT:
+            raise ValueError("--perfetto needs a file")
+        if outputs.open_report and outputs.report == STDOUT:
+            raise ValueError("--open needs the report in a file")
+        for key, longest in _LONGEST.items():
+            if len(chosen[key] or "") > longest:
+                raise ValueError(f"--{key} takes up to {longest:,} characters")
+        return outputs
+
+    @property
+    def _paths(self) -> list[Path]:
+        return list(filter(None, [self.report, self.json, self.markdown, self.perfetto]))
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in self._paths if path != STDOUT]
 
 
 def _step_range(text: str) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from tracelyzer._importers import InputFile, find_files, shown, without_extensio
 from tracelyzer._knowledge import EXTENSIBLE
 from tracelyzer._knowledge.rules import adding, read_user_rules
 from tracelyzer._options import Options, Selection
+from tracelyzer._privacy import Privacy, local_users
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks import Servers, analyse_job, find_runs
 from tracelyzer._reading import Outcome, read_all
@@ -17,9 +18,13 @@ from tracelyzer._result import Result
 
 Progress = Callable[[int, int], None]
 """Told how many files have been read, and of how many."""
+Export = Callable[[Run, Privacy], None]
+"""Called while the run's events can still be read."""
 
 
-def run_analysis(inputs: Sequence[Path], options: Options, progress: Progress) -> Result:
+def run_analysis(
+    inputs: Sequence[Path], options: Options, progress: Progress, export: Export | None = None
+) -> Result:
     if not inputs:
         raise TraceError("no input was given")
     rules = read_user_rules(options.rules, EXTENSIBLE) if options.rules else {}
@@ -31,7 +36,13 @@ def run_analysis(inputs: Sequence[Path], options: Options, progress: Progress) -
                 files, Path(folder), options, rules, lambda done: progress(done, len(files))
             )
             processes, skipped = _usable(inputs, files, outcomes)
-            return conclude(input_name(inputs), _analyse(processes, skipped, options.selection))
+            run = _analyse(processes, skipped, options.selection)
+            users = local_users(file.path for file in files)
+            privacy = Privacy(users.union(*(one.users for one in processes)), options.redact)
+            result = privacy.applied(conclude(input_name(inputs), run))
+            if export:
+                export(run, privacy)
+            return result
     except OSError as error:
         raise TraceError(
             f"cannot use the temporary folder ({error.strerror or error}); set TMPDIR to another"

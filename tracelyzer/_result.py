@@ -13,6 +13,7 @@ Bottleneck = Literal["cpu", "memory", "interconnect", "imbalance", "overhead", "
 Limit = Literal["memory_bandwidth", "compute", "demand", "unknown"]
 LimitBasis = Literal["measured", "roofline", "inferred"]
 Confidence = Literal["high", "medium", "low"]
+LaneKind = Literal["steps", "cpu", "stack", "calls", "host_collectives", "gpu", "stream"]
 
 
 class Verdict(Struct, frozen=True):
@@ -62,7 +63,7 @@ class QueueDepth(Struct, frozen=True):
     max: int
 
 
-class BubbleSize(Struct, frozen=True):
+class SizeBin(Struct, frozen=True):
     from_ns: int
     below_ns: int | None
     count: int
@@ -104,11 +105,12 @@ class Metric(Struct, frozen=True):
 
 class Figures(Struct, frozen=True):
     launch_gaps: Distribution
+    launch_gap_sizes: list[SizeBin]
     longest_launch_gaps: list[LaunchGap]
     launch_calls: Distribution
     launch_delays: Distribution
     queue_depth: QueueDepth | None
-    bubbles: list[BubbleSize]
+    bubbles: list[SizeBin]
     graph_share: float
     communication: Communication
     stream_waits: StreamWaits
@@ -175,6 +177,16 @@ class Straggler(Struct, frozen=True):
     share: float
     waiting_ranks: int
     causes_ns: dict[str, int]
+
+
+class WaitRow(Struct, frozen=True):
+    late_rank: int | None
+    wait_ns: list[int]
+
+
+class WaitMatrix(Struct, frozen=True):
+    waiters: list[tuple[int, int]]
+    rows: list[WaitRow]
 
 
 class Collective(Struct, frozen=True):
@@ -283,6 +295,12 @@ class HostFunctions(Struct, frozen=True):
     functions: list[Function]
 
 
+class Moment(Struct, frozen=True):
+    rank: int
+    start_ns: int
+    end_ns: int
+
+
 class Finding(Struct, frozen=True):
     id: str
     category: str
@@ -294,6 +312,7 @@ class Finding(Struct, frozen=True):
     evidence: list[str]
     functions: list[Function]
     fixes: list[str]
+    moment: Moment | None
 
 
 class Observation(Struct, frozen=True):
@@ -320,12 +339,47 @@ class ProfilerCost(Struct, frozen=True):
     bottleneck_at_low: str
 
 
+class Packed(Struct, frozen=True):
+    rows: int
+    widths: list[int]
+    data: bytes
+
+
+class Lane(Struct, frozen=True):
+    kind: LaneKind
+    label: str
+    events: int
+
+
+class TimelineProcess(Struct, frozen=True):
+    rank: int | None
+    label: str
+    exact_ns: list[tuple[int, int]]
+    lanes: list[Lane]
+    events: Packed
+    collectives: Packed
+
+
+class Timeline(Struct, frozen=True):
+    start_ns: int
+    end_ns: int
+    tick_ns: int
+    causes: list[str]
+    system_names: list[str]
+    code_names: list[str]
+    processes: list[TimelineProcess]
+    thinned: list[str]
+
+
 class Result(Struct, frozen=True):
     """What `analyze` found. Times are integer nanoseconds, and shares run from 0 to 1."""
 
     schema_version: int
     tracelyzer_version: str
     name: str
+    title: str | None
+    note: str | None
+    redacted: bool
     verdict: Verdict
     findings: list[Finding]
     observations: list[Observation]
@@ -343,6 +397,8 @@ class Result(Struct, frozen=True):
     outlier_steps: list[Outlier]
     host_functions: HostFunctions | None
     stragglers: list[Straggler]
+    waits: WaitMatrix | None
+    top_kernels: list[NamedTime]
     jobs: list[Job]
     gpus: list[Gpu]
     host_processes: list[HostProcess]
@@ -350,6 +406,8 @@ class Result(Struct, frozen=True):
     peer_copies: list[PeerCopies]
     worst_stall: Stall | None
     steps: list[Step]
+    timeline: Timeline | None
+    cut_lists: list[str]
 
     def to_json(self) -> str:
         """The document that `tracelyzer analyze --json` writes."""

@@ -63,6 +63,16 @@ def shortened(name: str, length: int = 200) -> str:
     return name if len(name) <= length else name[: length - 1] + "…"
 
 
+def quoted(name: str, length: int = 200) -> str:
+    """A name from a trace, within a sentence. Outputs and redaction know it by its backticks."""
+    return "`" + shortened(name, length).replace("`", "'") + "`"
+
+
+def pieces(sentence: str) -> list[tuple[str, bool]]:
+    """Each part of a sentence, and whether it is a quoted name."""
+    return [(part, bool(n % 2)) for n, part in enumerate(re.split("`([^`]*)`", sentence)) if part]
+
+
 def printable(text: str) -> str:
     """Text from a trace, with nothing left that a terminal would act on."""
     return _UNPRINTABLE.sub("\ufffd", text)

@@ -16,11 +16,12 @@ from tracelyzer._conclusions.observations import observations
 from tracelyzer._conclusions.profiler_cost import doubted, profiler_cost
 from tracelyzer._conclusions.run import RankedJob, Run, by_category, by_cause, rank_jobs
 from tracelyzer._conclusions.stall import worst_stall
-from tracelyzer._conclusions.stragglers import stragglers
+from tracelyzer._conclusions.stragglers import stragglers, wait_matrix
 from tracelyzer._conclusions.tables import RunTables
+from tracelyzer._conclusions.timeline import build_timeline
 from tracelyzer._conclusions.verdict import Evidence, decide
 from tracelyzer._errors import TraceError
-from tracelyzer._process.figures import narrowed
+from tracelyzer._process.figures import narrowed, top_names
 from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._version import __version__
 
@@ -52,10 +53,14 @@ def conclude(name: str, run: Run) -> _result.Result:
     verdict = decide(evidence)
     if not run.has_gpus:  # the ledgers were those of host threads
         causes, basis = {}, 0
+    stall = worst_stall(run, verdict.culprit_ranks) if run.has_gpus else None
     return _result.Result(
         schema_version=_result.SCHEMA_VERSION,
         tracelyzer_version=__version__,
         name=name,
+        title=None,
+        note=None,
+        redacted=False,
         verdict=verdict,
         findings=evidence.findings,
         observations=observations(run, verdict, timed, causes),
@@ -73,6 +78,8 @@ def conclude(name: str, run: Run) -> _result.Result:
         outlier_steps=evidence.outliers,
         host_functions=host_functions(case) if case else None,
         stragglers=evidence.stragglers,
+        waits=wait_matrix(run),
+        top_kernels=top_names(tables.kernels.select("name", "count", time="ns")) if case else [],
         jobs=[
             _job(job, pool_of(timed.filter(job=job.number)) if len(run.jobs) > 1 else None)
             for job in run.jobs
@@ -81,8 +88,10 @@ def conclude(name: str, run: Run) -> _result.Result:
         host_processes=[one.host_time for one in run.without_gpu if one.host_time],
         collectives=traffic.collectives(run),
         peer_copies=evidence.peer_copies,
-        worst_stall=worst_stall(run, verdict.culprit_ranks) if run.has_gpus else None,
+        worst_stall=stall,
         steps=steps.step_records(timed, ledger),
+        timeline=build_timeline(run, verdict.culprit_ranks, evidence.findings, stall, timed),
+        cut_lists=[],
     )
 
 

@@ -59,7 +59,7 @@ def _inputs(run: Run) -> Iterator[Notice]:
             f"To analyse another, give its files alone: {others}.",
         )
     silent = [
-        process.origin.file
+        _text.quoted(process.origin.file)
         for process in run.without_gpu
         if process.origin.world_size or process.launches.lost
     ]
@@ -74,7 +74,7 @@ def _describe(jobs: list[Job]) -> str:
         f"with {_text.count(len(files) - 1, 'more file')}" if len(files) > 1 else "",
         f"{began:%Y-%m-%d %H:%M:%S} UTC" if began.year > 2000 else "",  # else no epoch was recorded
     ]
-    return f"{files[0]} ({', '.join(filter(None, facts))})".removesuffix(" ()")
+    return f"{_text.quoted(files[0])} ({', '.join(filter(None, facts))})".removesuffix(" ()")
 
 
 def _job(run: Run, ranked: RankedJob) -> Iterator[Notice]:

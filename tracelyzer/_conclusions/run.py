@@ -69,6 +69,11 @@ class Run:
     def has_gpus(self) -> bool:
         return any(worker.lane.gpu for _, worker in self.ranked_workers())
 
+    @cached_property
+    def zero(self) -> int:
+        """Where the result's times count from: the start of the earliest job's window."""
+        return min(job.analysis.window.start for job in self.jobs)
+
     def ranked_workers(self) -> Iterator[tuple[int, Worker]]:
         for job in self.jobs:
             yield from zip(job.ranks, job.workers, strict=True)

@@ -7,13 +7,13 @@ import numpy as np
 from tracelyzer import _result, _text
 from tracelyzer._conclusions.run import RankedJob, Run
 from tracelyzer._intervals import NONE, Track
-from tracelyzer._knowledge import CAUSE_NAMES, CAUSES, CODE
+from tracelyzer._knowledge import CAUSE_NAMES, CAUSES
 from tracelyzer._process.store import Table
 from tracelyzer._ranks.timeline import WAIT
 from tracelyzer._tables import ints
 
 _MOST_RANKS = 16
-_MOST_SEGMENTS = 400
+_MOST_SEGMENTS = 240
 _LEAST_MARGIN_NS = 150_000
 _LONGEST_RUN_UP = 8
 """In lengths of the wait."""
@@ -38,7 +38,7 @@ def worst_stall(run: Run, culprits: list[int]) -> _result.Stall | None:
     waits = [_worst_wait(job, culprits) for job in run.jobs]
     pauses = [] if any(waits) and culprits else [_worst_pause(job) for job in run.jobs]
     moment = max(filter(None, waits + pauses), key=lambda one: one.lost_ns, default=None)
-    return _picture(moment) if moment else None
+    return _picture(moment, run.zero) if moment else None
 
 
 def _worst_wait(job: RankedJob, culprits: list[int]) -> _Moment | None:
@@ -104,7 +104,7 @@ def _worst_pause(job: RankedJob) -> _Moment | None:
     return _Moment(job, worker, involved, lost, start, end, view, description)
 
 
-def _picture(moment: _Moment) -> _result.Stall:
+def _picture(moment: _Moment, zero: int) -> _result.Stall:
     job, window = moment.job, moment.job.analysis.window
     view = max(moment.view[0], window.start), min(moment.view[1], window.end)
     wanted = dict.fromkeys([moment.worker, *moment.involved, *range(len(job.ranks))])
@@ -114,15 +114,15 @@ def _picture(moment: _Moment) -> _result.Stall:
         job=job.number,
         rank=job.ranks[moment.worker],
         lost_ns=moment.lost_ns,
-        start_ns=moment.start - window.start,
-        end_ns=moment.end - window.start,
-        view_start_ns=view[0] - window.start,
-        view_end_ns=view[1] - window.start,
+        start_ns=moment.start - zero,
+        end_ns=moment.end - zero,
+        view_start_ns=view[0] - zero,
+        view_end_ns=view[1] - zero,
         ranks=[
             _result.StallRank(
                 rank=job.ranks[index],
-                cpu=_segments(job, index, "host_activity", view),
-                gpu=_segments(job, index, "ledger", view),
+                cpu=_segments(job, index, "host_activity", view, zero),
+                gpu=_segments(job, index, "ledger", view, zero),
             )
             for index in shown
         ],
@@ -131,28 +131,18 @@ def _picture(moment: _Moment) -> _result.Stall:
 
 
 def _segments(
-    job: RankedJob, index: int, table: Table, view: tuple[int, int]
+    job: RankedJob, index: int, table: Table, view: tuple[int, int], zero: int
 ) -> list[_result.Segment]:
     analysis = job.analysis
     offset = analysis.job.clocks[index].shift.at(view[0] - analysis.job.offset(index))
     start, end = view[0] - offset, view[1] - offset
-    line = analysis.timelines.read(index, table, start, end)
-    code = line.code.copy()
-    if table == "ledger":
-        charged = analysis.blame.leading_cause[line.row[code == WAIT]]
-        code[code == WAIT] += np.where(
-            charged == NONE, CODE["unknown.unmatched_collective"], charged
-        )
-    else:
-        code[line.row != NONE] = CODE["cpu.host_collective"]
-        code[code == CODE["cpu.host_code"]] = CODE["cpu.dispatch"]
-    track = Track.of(line.start, line.end, code)
+    track = analysis.charged(index, table, start, end)
     if len(track.times) > _MOST_SEGMENTS:
         # Sampling keeps each cause's share. Taking each slot's longest would erase short kernels.
         edges = start + np.linspace(0, end - start, _MOST_SEGMENTS + 1).astype(np.int64)
         track = Track.of(edges[:-1], edges[1:], track.at(edges[:-1] + np.diff(edges) // 2))
     pieces = track.between(start, end)
-    origin = analysis.window.start - offset
+    origin = zero - offset
     return [
         _result.Segment(low - origin, high - origin, CAUSE_NAMES[value % WAIT], value >= WAIT)
         for low, high, value in np.transpose([pieces.start, pieces.end, pieces.value]).tolist()

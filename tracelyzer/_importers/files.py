@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,8 @@ from tracelyzer._importers.formats import is_compressed, reason
 _COMPRESSION_RATIO = 20  # typical of traces; only used to plan the work
 _EXTENSIONS = re.compile(r"(\.(pt|trace|json|sqlite|nsys-rep|qdrep|gz|zst|xz|bz2))+$")
 _OWN_OUTPUT = re.compile(
-    rb'(?s)\s*(<!doctype html>.*content="tracelyzer"|\{\s*"schema_version".*"tracelyzer_version")'
+    rb'(?s)\s*(<!doctype html>.*content="tracelyzer"|### tracelyzer: '
+    rb'|\{\s*("schema_version".*)?"tracelyzer_version")'
 )
 
 
@@ -79,8 +81,11 @@ def _files_in(given: Path) -> list[InputFile]:
 def _is_own_output(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            return bool(_OWN_OUTPUT.match(file.read(256)))
-    except OSError:
+            head = file.read(1024)
+        if head.startswith(b"\x1f\x8b"):
+            head = zlib.decompressobj(wbits=31).decompress(head, 256)
+        return bool(_OWN_OUTPUT.match(head[:256]))
+    except (OSError, zlib.error):
         return False  # reported when the file is read
 
 

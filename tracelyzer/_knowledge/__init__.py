@@ -69,6 +69,10 @@ ENGINE_NAMES: dict[str, str] = _fixes.pop("engines")
 FIXES: dict[str, dict[str, list[str]]] = _fixes
 CHECKS: dict[str, dict[str, Any]] = _load("checks.toml")
 
+_privacy = _load("privacy.toml")
+SERVICE_ACCOUNTS: set[str] = set(_privacy["service_accounts"])
+PUBLIC_NAMES: list[str] = _privacy["public_names"]
+
 
 def category_of(cause: str) -> str:
     return cause.partition(".")[0]

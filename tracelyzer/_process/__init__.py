@@ -11,7 +11,7 @@ from tracelyzer._process.gpu_clock import correct_gpu_clock
 from tracelyzer._process.host import HostActivity
 from tracelyzer._process.lanes import LaneMaker
 from tracelyzer._process.launches import classify_calls, count_launches, link_launches
-from tracelyzer._process.signs import find_engine, find_signs
+from tracelyzer._process.signs import find_engine, find_signs, find_users
 from tracelyzer._process.store import EventStore
 from tracelyzer._process.streams import link_streams
 from tracelyzer._process.summary import ProcessSummary
@@ -53,6 +53,7 @@ def _summarise(process: Process, folder: Path, busiest: int) -> ProcessSummary:
         ),
         engine=engine,
         signs=signs,
+        users=find_users(process),
         host_time=None if len(ops) else host_only.host_time(process),
         store=EventStore(folder, tables),
     )

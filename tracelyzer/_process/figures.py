@@ -11,7 +11,7 @@ from tracelyzer._process.store import EventStore
 from tracelyzer._tables import ints
 from tracelyzer._text import shortened
 
-_BUBBLE_SIZES_NS = [0, 10_000, 100_000, 1_000_000, 10_000_000]
+_SIZES_NS = [0, *(first * 10**power for power in range(3, 8) for first in (3, 10))]
 _LONGEST_GAPS = 3
 _TOP_NAMES = 10
 
@@ -49,6 +49,7 @@ def gpu_figures(
     reserved = ints(counters.filter(pl.col("name") == "reserved_bytes"), "value")
     return _result.Figures(
         launch_gaps=_distribution(length[gaps]),
+        launch_gap_sizes=_by_size(length[gaps]),
         longest_launch_gaps=[_launch_gap(whole, bubbles, ledger, gap) for gap in longest],
         launch_calls=_distribution(ints(calls, "launch_end") - ints(calls, "launch_start")),
         launch_delays=_distribution(
@@ -85,12 +86,13 @@ def narrowed(
 
 
 def top_names(table: pl.DataFrame) -> list[_result.NamedTime]:
-    """The names with the most `time`."""
-    totals = table.group_by("name").agg(pl.len(), pl.col("time").sum())
+    """The names with the most `time`. A row is one event, unless it has a `count`."""
+    count = pl.col("count").sum() if "count" in table.columns else pl.len()
+    totals = table.group_by("name").agg(count, pl.col("time").sum())
     top = totals.sort("time", pl.col("name").cast(pl.String), descending=[True, False])
     return [
-        _result.NamedTime(shortened(name), count, time)
-        for name, count, time in top.head(_TOP_NAMES).iter_rows()
+        _result.NamedTime(shortened(name), events, time)
+        for name, events, time in top.head(_TOP_NAMES).iter_rows()
     ]
 
 
@@ -138,11 +140,11 @@ def _queue_depth(launched: pl.DataFrame, ops: pl.DataFrame) -> _result.QueueDept
     return _result.QueueDepth(mean=round(float(mean), 2), max=int(depth.max(initial=0)))
 
 
-def _by_size(lengths: Ints) -> list[_result.BubbleSize]:
-    size = np.searchsorted(_BUBBLE_SIZES_NS, lengths, side="right") - 1
-    bounds = zip(_BUBBLE_SIZES_NS, [*_BUBBLE_SIZES_NS[1:], None], strict=True)
+def _by_size(lengths: Ints) -> list[_result.SizeBin]:
+    size = np.searchsorted(_SIZES_NS, lengths, side="right") - 1
+    bounds = zip(_SIZES_NS, [*_SIZES_NS[1:], None], strict=True)
     return [
-        _result.BubbleSize(low, high, int((size == n).sum()), int(lengths[size == n].sum()))
+        _result.SizeBin(low, high, int((size == n).sum()), int(lengths[size == n].sum()))
         for n, (low, high) in enumerate(bounds)
     ]
 

@@ -4,12 +4,12 @@ import polars as pl
 
 from tracelyzer._intervals import Ints
 from tracelyzer._knowledge import ENGINES, HOST_SIGNS
+from tracelyzer._privacy import USER_IN_PATH
 from tracelyzer._tables import Process, ints
 
 
 def find_engine(process: Process) -> str | None:
-    names = pl.concat([process.spans["name"].unique(), process.gpu_ops["name"].unique()])
-    seen = set(ENGINES.label(names).unique())
+    seen = set(ENGINES.label(_names(process)).unique())
     return next((engine for engine in ENGINES.labels if engine in seen), None)
 
 
@@ -23,3 +23,11 @@ def find_signs(process: Process) -> dict[str, Ints]:
         sign: ints(rows if sign == "preemption" else rows.head(1), "start")
         for (sign,), rows in spans.sort("start").partition_by("sign", as_dict=True).items()
     }
+
+
+def find_users(process: Process) -> set[str]:
+    return set(_names(process).cast(pl.String).str.extract(USER_IN_PATH).drop_nulls())
+
+
+def _names(process: Process) -> pl.Series:
+    return pl.concat([process.spans["name"].unique(), process.gpu_ops["name"].unique()])

@@ -50,6 +50,8 @@ class ProcessSummary:
     engine: str | None
     signs: dict[str, Ints]
     """When each of the telling spans in host.toml began."""
+    users: set[str]
+    """Those whose folders its events mention."""
     host_time: _result.HostProcess | None
     """Only for a process without GPU work."""
     store: EventStore

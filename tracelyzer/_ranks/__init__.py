@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import Ints
+from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._knowledge import CODE
 from tracelyzer._options import Selection
+from tracelyzer._process.store import Table
 from tracelyzer._ranks.blame import Blame, assign_blame
 from tracelyzer._ranks.charges import charges
 from tracelyzer._ranks.jobs import Job, find_runs
@@ -36,6 +39,20 @@ class JobAnalysis:
     def ledgers(self) -> Ints:
         """Worker by cause. Each row sums to the worker's selected time."""
         return self.tally.totals[:, :WAIT] + self.blame.waited
+
+    def charged(self, index: int, table: Table, start: int, end: int) -> Track:
+        """A worker's causes, on its own clock. In its ledger, a wait is WAIT plus its cause."""
+        line = self.timelines.read(index, table, start, end)
+        code = line.code.copy()
+        if table == "ledger":
+            cause = self.blame.leading_cause[line.row[code == WAIT]]
+            code[code == WAIT] += np.where(
+                cause == NONE, CODE["unknown.unmatched_collective"], cause
+            )
+        else:
+            code[line.row != NONE] = CODE["cpu.host_collective"]
+            code[code == CODE["cpu.host_code"]] = CODE["cpu.dispatch"]
+        return Track.of(line.start, line.end, code)
 
 
 def analyse_job(job: Job, servers: Servers, selection: Selection) -> JobAnalysis:

@@ -1,8 +1,9 @@
 """Writing outputs: whole or not at all, and never over a trace."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 from uuid import uuid4
 
 from tracelyzer._errors import TraceError
@@ -22,14 +23,23 @@ def check_output(path: Path, inputs: Sequence[Path]) -> None:
 
 
 def write_output(path: Path, text: str) -> None:
+    with writing(path) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """The file takes its place only once it is whole."""
     try:
         if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
-            path.write_bytes(text.encode())
+            with path.open("wb") as file:
+                yield file
             return
         target = path.resolve()
         partial = target.with_name(f".tracelyzer-{uuid4().hex}")
         try:
-            partial.write_bytes(text.encode())
+            with partial.open("wb") as file:
+                yield file
             partial.replace(target)
         finally:
             with suppress(OSError):

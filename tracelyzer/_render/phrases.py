@@ -1,8 +1,50 @@
-"""Sentences about the run that the terminal and the report share."""
+"""Sentences about the run that the outputs share."""
+
+import re
+from collections.abc import Iterator
 
 from tracelyzer import _text
-from tracelyzer._knowledge import ENGINE_NAMES
+from tracelyzer._knowledge import CATEGORIES, ENGINE_NAMES, LOST_CATEGORIES, category_of
 from tracelyzer._result import Job, Phase, Result
+
+_FLAG = re.compile(r"(?<![\w-])(--[a-z][a-z0-9-]*(?:=[\w,-]*\w| '[^']*')?)")
+
+
+def typeset(sentence: str) -> Iterator[tuple[str, bool]]:
+    """Each part of a sentence, and whether it is set as code: a name from a trace, or a flag."""
+    for part, is_name in _text.pieces(sentence):
+        words = ["", part] if is_name else _FLAG.split(part)
+        yield from ((word, bool(n % 2)) for n, word in enumerate(words) if word)
+
+
+def headline(result: Result) -> str:
+    bottleneck = result.verdict.bottleneck
+    special = {"none": "No bottleneck", "unknown": "Bottleneck unknown"}
+    return special.get(bottleneck) or f"Bottleneck: {CATEGORIES[bottleneck]}"
+
+
+def other_steps(result: Result) -> list[str]:
+    """What to do next, apart from the findings' fixes."""
+    fixes = {fix for finding in result.findings for fix in finding.fixes}
+    return [step for step in result.verdict.next_steps if step and step not in fixes]
+
+
+def what_ran(result: Result) -> list[str]:
+    """For example "vLLM, TP 16", "16 GPUs (NVIDIA H200) on 2 hosts" and "21.9 ms analysed"."""
+    models = _text.listing(list(dict.fromkeys(gpu.model for gpu in result.gpus if gpu.model)), 3)
+    hosts = len({gpu.host for gpu in result.gpus if gpu.host})
+    machines = _text.count(len(result.gpus), "GPU") + (f" ({models})" if models else "")
+    if "gpus" in result.cut_lists:
+        machines = f"over {machines}"
+    length = _text.duration(max(job.window_ns for job in result.jobs))
+    selection = result.workload.selection
+    parts = [
+        workload(result),
+        (machines if result.gpus else "no GPU work") + (f" on {hosts:,} hosts" * (hosts > 1)),
+        f"{length} recorded, only {selection} analysed" if selection else f"{length} analysed",
+        ", ".join(result.profilers),
+    ]
+    return list(filter(None, parts))
 
 
 def workload(result: Result) -> str:
@@ -41,3 +83,12 @@ def timing(phase: Phase) -> str:
         f"over {_text.count(phase.steps, 'step' if phase.steady else 'warm-up or cut step')}"
     )
     return ", ".join(parts)
+
+
+def lost_causes(result: Result) -> list[tuple[str, int]]:
+    """Those worth a mention, costliest first."""
+    return [
+        (cause, ns)
+        for cause, ns in result.causes_ns.items()
+        if category_of(cause) in LOST_CATEGORIES and ns * 1000 >= result.basis_ns
+    ]

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from rich.console import Console
 from rich.padding import Padding
@@ -53,7 +52,7 @@ def reading_progress() -> Iterator[Callable[[int, int], None]]:
             yield update
 
 
-def show(result: Result, report: Path | None, to_stderr: bool) -> None:
+def show(result: Result, report: str | None, to_stderr: bool) -> None:
     out, errors = _Printer(stderr=to_stderr), _Printer(stderr=True)
     bottleneck = result.verdict.bottleneck
     name = CATEGORIES.get(bottleneck, "None")
@@ -74,16 +73,14 @@ def show(result: Result, report: Path | None, to_stderr: bool) -> None:
         cost = f"{_text.percent(finding.lost_ns, result.basis_ns):>4}  "
         out.line((cost, f"bold {COLOURS[finding.category]}"), (finding.title, "bold"))
         out.indented(finding.fixes[:1], len(cost))
-    first_fixes = [fix for finding in result.findings for fix in finding.fixes[:1]]
-    for step in result.verdict.next_steps[:1]:
-        if step not in first_fixes:
-            out.line(("Next: ", "bold"), (step, ""))
+    for step in phrases.other_steps(result)[:1]:
+        out.line(("Next: ", "bold"), (step, ""))
     if result.verdict.limit_evidence:
         out.line(("Limit: ", "bold"), (result.verdict.limit_evidence, ""))
     for warning in result.warnings:
         errors.line(("Warning: ", "bold yellow"), (warning.message, ""))
     if report:
-        out.line(("Report: ", "bold"), (str(report), ""), wrap=False)
+        out.line(("Report: ", "bold"), (report, ""), wrap=False)
 
 
 class _Printer:

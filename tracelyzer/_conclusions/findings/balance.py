@@ -83,8 +83,7 @@ def _extra(kernels: pl.DataFrame, claim: Claim, everyone: int) -> str:
         pl.col("name").cast(pl.String), ns="excess"
     )
     top = [
-        f"{_text.shortened(name, 70)} (+{_text.duration(ns)})"
-        for name, ns in largest(own, "name")[:3]
+        f"{_text.quoted(name, 70)} (+{_text.duration(ns)})" for name, ns in largest(own, "name")[:3]
     ]
     waits = f"The others wait for {_text.ranks(ranks)}."
     return (

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from tracelyzer import _result, _text
+from tracelyzer._conclusions.findings.moments import worst_moment
 from tracelyzer._conclusions.run import HEALTHY_BELOW, LEAST_STEPS, Run
 from tracelyzer._conclusions.tables import NAMES, RunTables, spread
 from tracelyzer._knowledge import LOST_CATEGORIES
@@ -166,6 +167,7 @@ class Case:
                 for function, ns in largest(code, "function")[:_FUNCTIONS_KEPT]
             ],
             fixes=self.run.fixes(name, capture),
+            moment=worst_moment(self.run, claim.rows),
         )
 
     def _where_it_went(self, claim: Claim, code: pl.DataFrame) -> Iterable[str]:
@@ -182,8 +184,7 @@ class Case:
                 and (column == "function" or top[0][1] >= 0.2 * claim.ns)
             ):
                 parts = [
-                    f"{_text.shortened(name, 90)} ({_text.percent(ns, claim.ns)})"
-                    for name, ns in top
+                    f"{_text.quoted(name, 90)} ({_text.percent(ns, claim.ns)})" for name, ns in top
                 ]
                 said.update(name for name, _ in top)
                 yield f"{lead} {_text.listing(parts)}."

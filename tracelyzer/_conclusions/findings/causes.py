@@ -123,7 +123,7 @@ def _reading(case: Case, claim: Claim, cause: str) -> str | None:
             and gpu.figures.launch_thread
             and (calls := gpu.figures.launch_thread.blocking_calls)
         ):
-            return f"The thread sleeps longest in {calls[0].name}."
+            return f"The thread sleeps longest in {_text.quoted(calls[0].name)}."
     in_server = case.tables.server_work.filter(cause=cause)
     if len(in_server) and not len(case.tables.host_work.filter(cause=cause)):
         return "The workers had no batch while the API server or scheduler process did this."

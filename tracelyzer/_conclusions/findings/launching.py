@@ -69,7 +69,7 @@ def slow_code(case: Case) -> Iterator[Finding]:
         return
     name, ns = largest(own, "function")[0]
     if 2 * ns > float(work["ns"].sum()) and (claim := case.claim(unnamed)):
-        title = f"The GPU waits while the host runs {_text.shortened(name, 90)}"
+        title = f"The GPU waits while the host runs {_text.quoted(name, 90)}"
         yield case.finding("host_code", claim, title, [gap_sizes(case, claim)])
 
 
@@ -105,19 +105,13 @@ def synchronising(case: Case) -> Iterator[Finding]:
 
 
 def _site(case: Case, claim: Claim) -> str | None:
-    function, operator = pl.col("sync_function"), pl.col("sync_operator")
-    site = (
-        pl.when(function == operator)
-        .then(operator)
-        .otherwise(pl.format("{}, called from {}", operator, function))
-    )
-    sites = case.work_of(claim.rows).with_columns(site=site).drop_nulls("site")
+    site = pl.struct("sync_operator", "sync_function")
+    sites = case.work_of(claim.rows).drop_nulls(["sync_operator", "sync_function"])
     if not len(sites):
         return None
-    name, ns = largest(sites, "site")[0]
-    return (
-        f"The costliest is {_text.shortened(name)} ({_text.percent(ns, float(sites['ns'].sum()))})."
-    )
+    names, ns = largest(sites.with_columns(site=site), "site")[0]
+    where = ", called from ".join(map(_text.quoted, dict.fromkeys(names.values())))
+    return f"The costliest is {where} ({_text.percent(ns, float(sites['ns'].sum()))})."
 
 
 def eager_steps(case: Case) -> Iterator[Finding]:

@@ -36,7 +36,7 @@ def slow_hosts(case: Case) -> Iterator[Finding]:
     single = more.filter(pl.col("top_share") >= _ONE_FUNCTION)
     if claim := _claim(case, single, "in_all", _UNNAMED):
         host = single.filter(source=claim.ranks[0]).row(0, named=True)
-        name = _text.shortened(host["top"], 90)
+        name = _text.quoted(host["top"], 90)
         evidence = (
             f"Rank {host['source']}'s host works {host['in_all']:.1f} times as long as its peers, "
             f"and {_text.percent(host['top_share'])} of the excess is in that function. Its other "

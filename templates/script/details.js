@@ -1,0 +1,122 @@
+// Words about an event: briefly under the pointer, and in full once it is chosen.
+
+const SHOWN_FRAMES = 6;
+const line = (...children) => element("p", "", ...children);
+const strong = (text) => element("b", "", text);
+const code = (text) => element("code", "", text);
+
+function button(text, action) {
+  const made = element("button", "button", text);
+  made.addEventListener("click", () => {
+    action();
+    changed();
+    box.focus({ preventScroll: true });
+  });
+  return made;
+}
+
+function headLines(event, letters) {
+  const { lane, at } = event;
+  const length = endOf(event) - startOf(event);
+  const share = shareOf(lane, at);
+  const facts = [
+    `${lane.process.name}, ${lane.label}`,
+    lane.kind === "gpu" && key.categories[key.causes[lane.process.label[at]].category],
+    share ? `${Math.round(100 * share)}% of a thinned stretch of ${duration(length)}` : duration(length),
+    `at ${instant(startOf(event), Math.max(length / 100, run.tick))}`,
+  ];
+  const collective = collectiveOf(event);
+  const parts = ["wait", "unexplained", "transfer"].filter((part) => collective?.[part]);
+  return [
+    line(strong(shortened(nameOf(event), letters))),
+    line(facts.filter(Boolean).join(" · ")),
+    parts.length && line(capitalised(parts.map((part) => `${part} ${duration(collective[part])}`).join(", "))),
+  ].filter(Boolean);
+}
+
+function showTip(event, x, y) {
+  const tip = $("tip");
+  tip.hidden = !event;
+  if (!event) return;
+  tip.replaceChildren(...headLines(event, 120));
+  tip.style.left = `${Math.max(Math.min(x + 12, innerWidth - tip.offsetWidth - 20), 0)}px`;
+  tip.style.top = `${y + 16 + tip.offsetHeight > innerHeight ? y - tip.offsetHeight - 10 : y + 16}px`;
+}
+
+function showDetails() {
+  const lines = choice ? [...headLines(choice, 300), ...collectiveLines(), ...launchLines()] : [];
+  $("chosen").replaceChildren(...lines.filter(Boolean));
+}
+
+/** The member that waited longest knows whom the others waited for, and why. */
+function longestWait() {
+  const waits = choice.members.map(collectiveOf).filter((one) => one.wait);
+  return waits.sort((one, other) => other.wait - one.wait)[0];
+}
+
+function lateMember() {
+  const rank = longestWait()?.lateRank;
+  return choice.members.find(({ lane }) => lane.process.rank === rank);
+}
+
+function collectiveLines() {
+  const own = collectiveOf(choice);
+  if (!own) return [];
+  if (own.members < 2) return [line("No other rank's record matches it, so who was late is unknown.")];
+  const [longest, late] = [longestWait(), lateMember()];
+  const cause = key.causes[longest?.cause];
+  const among = own.complete ? "" : ", of the ranks that recorded it";
+  const verdict = longest
+    ? line(
+        strong(`Rank ${longest.lateRank} was late${among}. `),
+        `Others waited up to ${duration(longest.wait)}${cause ? `, mostly for its ${cause.text}` : ""}.`,
+        late && button(`Go to rank ${longest.lateRank}`, () => goTo(late)),
+      )
+    : line(`No rank waited${among}.`);
+  const absent = own.members - choice.members.length;
+  return [verdict, membersTable(late), absent > 0 && line(`${counted(absent, "more rank")} took part, not drawn here.`)];
+}
+
+function membersTable(late) {
+  const row = (tag, className, cells) => element("tr", className, ...cells.map((text) => element(tag, "", text)));
+  const first = Math.min(...choice.members.map(startOf));
+  const inOrder = [...choice.members].sort((one, other) => (other === late) - (one === late));
+  const body = inOrder.map((member) => {
+    const { wait, unexplained, transfer } = collectiveOf(member);
+    const times = [startOf(member) - first, wait, unexplained, transfer].map(duration);
+    return row("td", member === late && "culprit", [member.lane.process.name + (member === late ? ", late" : ""), ...times]);
+  });
+  const head = row("th", "", ["Rank", "Arrived after the first", "Wait", "Unexplained", "Transfer"]);
+  const table = element("table", "", element("thead", "", head), element("tbody", "", ...body));
+  return Object.assign(element("div", "scroll", table), { tabIndex: 0 });
+}
+
+function launchLines() {
+  const { lane, at, launch, launched } = choice;
+  if (launch) {
+    const delay = `, ${duration(startOf(choice) - startOf(launch))} before it started.`;
+    const show = button("Show the launch", () => {
+      const operation = choice;
+      goTo(launch);
+      showAround(startOf(launch), Math.max(endOf(operation), endOf(launch)));
+    });
+    return [line("Launched by ", code(nameOf(launch)), delay, show), ...stackLines(launch, "Called from")];
+  }
+  if (lane.kind === "stream") return [line("Its launch was not recorded, or is on a thread that is not drawn.")];
+  if (launched.length) {
+    const count = `It launched ${launched.length > 1 ? `${counted(launched.length, "operation")}, first ` : ""}`;
+    const show = button("Show on the GPU", () => goTo(launched[0]));
+    return [line(count, code(shortened(nameOf(launched[0]), 100)), show), ...stackLines(choice, "Called from")];
+  }
+  if (lane.kind === "steps" || shareOf(lane, at)) return [];
+  return stackLines(choice, lane.ofCauses ? "Halfway through, the host was in" : "Called from");
+}
+
+function stackLines(event, heading) {
+  const { lane } = event;
+  const stack = stackAt(lane.process, (startOf(event) + endOf(event)) / 2, lane.label);
+  const callers = stack.filter((one) => lane.kind !== "stack" || one.lane.first < lane.first);
+  const frames = callers.slice(-SHOWN_FRAMES).reverse();
+  const items = frames.map((one) => element("li", "name", shortened(nameOf(one), 160)));
+  return frames.length ? [line(`${heading}, innermost first:`), element("ol", "", ...items)] : [];
+}

@@ -1,0 +1,44 @@
+// Starts the timeline once the first screen is drawn. Until then, the still picture stands.
+
+function followAddress() {
+  if (!readAddress()) return;
+  $("timeline").scrollIntoView();
+  box.focus({ preventScroll: true });
+  changed();
+}
+
+function startTimeline() {
+  for (const lane of run.processes.flatMap((process) => process.lanes)) {
+    setFills(lane);
+    sumBlocks(lane);
+  }
+  document.body.classList.add("live");
+  document.querySelectorAll("#explorer, .scripted").forEach((one) => (one.hidden = false));
+  showWhole();
+  setLevels(usualLevels());
+  // The busiest view is drawn once now, so that the first zoom out finds its code compiled.
+  drawLanes(readTheme());
+  if (run.stall && !run.healthy) showStall();
+  setLevels(usualLevels());
+  scrollToRank();
+  listenToPointer($("canvas"));
+  listenToMap($("map"));
+  listenToControls();
+  box.addEventListener("scroll", redraw);
+  new ResizeObserver(redraw).observe(box);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+  addEventListener("hashchange", followAddress);
+  followAddress();
+}
+
+if (key) {
+  $("inert").hidden = true;
+  try {
+    await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+    await loadRun();
+    startTimeline();
+  } catch (error) {
+    $("inert").textContent = `This browser cannot open the interactive timeline (${error.message}).`;
+    $("inert").hidden = false;
+  }
+}

@@ -1,0 +1,40 @@
+// Finds events by name, in every lane, shown or not.
+
+/** Null, or each lane that has matches with their places. */
+let matches = null;
+
+function search(text) {
+  const wanted = text.trim().toLowerCase();
+  const holds = (name) => name.toLowerCase().includes(wanted);
+  const names = run.names.map((list) => list.map(holds));
+  const causes = [0, 1].map((waiting) => key.causes.map((one) => holds(causeName(one, waiting))));
+  const lanes = wanted ? run.processes.flatMap((process) => process.lanes) : [];
+  const found = lanes.map((lane) => {
+    const { label, style } = lane.process;
+    const places = [];
+    for (let at = lane.first; at < lane.last; at++) {
+      if (lane.ofCauses ? causes[style[at]][label[at]] : names[label[at] & 1][label[at] >> 1]) places.push(at);
+    }
+    return { lane, places };
+  });
+  matches = wanted ? found.filter(({ places }) => places.length) : null;
+  const count = found.reduce((sum, { places }) => sum + places.length, 0);
+  $("found").textContent = wanted && counted(count, "match") + (count ? "; Enter for the next" : "");
+}
+
+const inTimeOrder = (one, other) =>
+  startOf(one) - startOf(other) || one.lane.process.number - other.lane.process.number || one.at - other.at;
+
+/** Goes to the match after the choice, or before it if `by` is -1, and round at the ends. */
+function stepMatch(by) {
+  const isPast = (event) => (choice ? by * inTimeOrder(event, choice) : by * (startOf(event) - view.from)) > 0;
+  const nearest = (test) => {
+    const firsts = (matches ?? []).map(({ lane, places }) => {
+      const nth = (n) => ({ lane, at: places.at(by > 0 ? n : -1 - n) });
+      return nth(bisect(0, places.length, (n) => test(nth(n))));
+    });
+    return firsts.filter(({ at }) => at !== undefined).sort((one, other) => by * inTimeOrder(one, other))[0];
+  };
+  const next = nearest(isPast) ?? nearest(() => true);
+  if (next) goTo(next);
+}

@@ -1,0 +1,46 @@
+"""Integer columns in few bytes, and back. docs/timeline.md gives the layout."""
+
+import zlib
+
+import numpy as np
+
+from tracelyzer._intervals import Ints
+from tracelyzer._result import Packed
+
+EVENT_COLUMNS = ["gap", "duration", "label", "style", "link"]
+COLLECTIVE_COLUMNS = [
+    *("event", "instance", "members", "complete"),
+    *("late_rank", "wait", "unexplained", "cause"),
+]
+
+
+def pack(columns: list[Ints]) -> Packed:
+    planes = []
+    for column in columns:
+        unsigned = ((column << 1) ^ (column >> 63)).astype("<u8")
+        width = (int(unsigned.max(initial=0)).bit_length() + 7) // 8
+        planes.append(unsigned.view(np.uint8).reshape(-1, 8)[:, :width].T)
+    data = zlib.compress(b"".join(plane.tobytes() for plane in planes))
+    return Packed(len(columns[0]), [len(plane) for plane in planes], data)
+
+
+def unpack(packed: Packed) -> list[Ints]:
+    """Raises ValueError if it is damaged."""
+    inflater, size = zlib.decompressobj(), packed.rows * sum(packed.widths)
+    if packed.rows < 0 or not set(packed.widths) <= set(range(9)):
+        raise ValueError("its sizes are impossible")
+    try:
+        data = np.frombuffer(inflater.decompress(packed.data, size + 1), np.uint8)
+    except zlib.error as error:
+        raise ValueError(str(error)) from None
+    if len(data) != size or not inflater.eof:
+        raise ValueError("its data is not of the stated size")
+    columns = []
+    for planes in np.split(
+        data.reshape(sum(packed.widths), packed.rows), np.cumsum(packed.widths)[:-1]
+    ):
+        whole = np.zeros((packed.rows, 8), np.uint8)
+        whole[:, : len(planes)] = planes.T
+        unsigned = whole.view("<u8").ravel()
+        columns.append((unsigned >> 1).astype(np.int64) ^ -(unsigned & 1).astype(np.int64))
+    return columns

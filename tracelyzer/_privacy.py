@@ -1,0 +1,134 @@
+"""What no output shows (home folders and user names), and what redaction hides besides."""
+
+import getpass
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tracelyzer import _text
+from tracelyzer._knowledge import PUBLIC_NAMES, SERVICE_ACCOUNTS
+from tracelyzer._result import Notice, Result
+
+_NAME = r"[^/\\\s]+(?: [A-Z][^/\\\s]*(?=\\))?"  # Windows allows a space
+_HOME = rf"[/\\](?:home\d?|[Uu]sers)[/\\]+({_NAME})"
+USER_IN_PATH = r"[/\\](?:(?:home\d?|[Uu]sers)[/\\]+|torchinductor_)([^/\\\s]+)"
+_HOMES = re.compile(rf"(?:[A-Z]:)?(?:[/\\][\w.-]+){{0,8}}?{_HOME}|(?<![\w.])/root(?![\w.-])")
+_PATHS = re.compile(r"(?:[A-Z]:|~)?(?:[/\\][\w.+-]+){2,}|~[/\\][\w.+-]+")
+_FRAME = re.compile(r"(?s)(.+)(\(\d+\): [\w.<>]+)")
+_PUBLIC = re.compile("|".join(f"(?:{pattern})" for pattern in PUBLIC_NAMES))
+_LONGEST_NAME = 300
+_LONGEST_SENTENCE = 2000
+_Treatment = Callable[[str], str]
+
+
+def without_homes(text: str) -> str:
+    with suppress(RuntimeError):
+        if len((home := Path.home()).parts) > 1:
+            text = re.sub(rf"(?<![\w.]){re.escape(str(home))}(?![\w.-])", "~", text)
+    return _HOMES.sub("~", text)
+
+
+def local_users(paths: Iterable[Path]) -> set[str]:
+    """Whoever runs this, and those in whose homes the paths lie."""
+    found = {user for path in paths for user in re.findall(USER_IN_PATH, str(path.absolute()))}
+    with suppress(KeyError, OSError):
+        found.add(getpass.getuser())
+    return found
+
+
+class Privacy:
+    """Redaction numbers what it hides, so that one thing has one alias in every output."""
+
+    def __init__(self, users: set[str], redact: bool) -> None:
+        people = sorted((one for one in users - SERVICE_ACCOUNTS if len(one) > 1), key=len)
+        anyone = "|".join(map(re.escape, reversed(people))) or "(?!)"
+        self._users = re.compile(rf"(?i)(?<![a-z])(?:{anyone})(?![a-z])")
+        self._redact = redact
+        self._aliases: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._system_names: list[str] = []
+        self.code, self.system = cache(self._code), cache(self._system)
+        self._treatments: dict[str, _Treatment] = {
+            "file": lambda text: self._private(text, "file"),
+            "host": lambda text: self._private(text, "host"),
+            **dict.fromkeys(["functions", "top_spans", "code_names"], self.code),
+            **dict.fromkeys(["figures", "top_kernels", "system_names", "model"], self.system),
+            **dict.fromkeys(["collectives", "pci_address"], self.system),
+        }
+
+    def applied(self, result: Result) -> Result:
+        self._system_names = result.timeline.system_names if result.timeline else []
+        bare = replace(result, steps=[], title=None, note=None)  # steps hold no text from a trace
+        treated: Result = self._walk(bare, self._sentence)
+        if self._redact:
+            return replace(treated, name="trace", redacted=True, steps=result.steps)
+        name = self._private(result.name, "file")
+        return replace(treated, name=name, steps=result.steps, title=result.title, note=result.note)
+
+    def _walk(self, value: Any, treat: _Treatment) -> Any:
+        if isinstance(value, str):
+            return treat(value)
+        if isinstance(value, list) and value and isinstance(value[0], str | Struct):
+            return [self._walk(item, treat) for item in value]
+        if isinstance(value, Notice) and value.code == "skipped_file":  # it quotes any error
+            text = "Skipped a file or more." if self._redact else self._anonymous(value.message)
+            return Notice(value.code, _text.shortened(text, _LONGEST_SENTENCE))
+        if isinstance(value, Struct):
+            return type(value)(
+                *(
+                    self._walk(getattr(value, key), self._treatments.get(key, treat))
+                    for key in value.__struct_fields__
+                )
+            )
+        return value
+
+    def _sentence(self, text: str) -> str:
+        """Our own words, with names from the trace in backticks."""
+        if "`" not in text:
+            return text
+        parts = (
+            _text.quoted(self._quoted(part)) if is_name else part
+            for part, is_name in _text.pieces(text)
+        )
+        return "".join(parts)
+
+    def _quoted(self, name: str) -> str:
+        if name.endswith("…"):
+            known = any(one.startswith(name[:-1]) for one in self._system_names)
+        else:
+            known = name in self._system_names
+        return self.system(name) if known else self.code(name)
+
+    def _system(self, name: str) -> str:
+        """Of a kernel, a CUDA or OS call, or a GPU."""
+        name = without_homes(name)
+        if self._redact:
+            return _text.shortened(_PATHS.sub("(path)", name), _LONGEST_NAME)
+        name = _PATHS.sub(lambda path: self._anonymous(path[0]), name)
+        return _text.shortened(name, _LONGEST_NAME)
+
+    def _code(self, name: str) -> str:
+        """Of a Python frame, an operator or an annotation."""
+        if _PUBLIC.fullmatch(name):
+            return _text.shortened(name, _LONGEST_NAME)
+        if frame := _FRAME.fullmatch(name):
+            return self._private(frame[1], "source") + _text.shortened(frame[2], _LONGEST_NAME)
+        return self._private(name, "name")
+
+    def _private(self, text: str, kind: str) -> str:
+        if not self._redact:
+            return _text.shortened(self._anonymous(text), _LONGEST_NAME)
+        if text not in self._aliases:
+            self._counts[kind] += 1
+            self._aliases[text] = f"{kind}-{self._counts[kind]}"
+        return self._aliases[text]
+
+    def _anonymous(self, text: str) -> str:
+        return self._users.sub("user", without_homes(text))

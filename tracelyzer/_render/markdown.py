@@ -1,0 +1,95 @@
+"""A summary to paste into a ticket. Text from a trace never becomes markup, a link or a mention."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tracelyzer import _text
+from tracelyzer._knowledge import CATEGORIES
+from tracelyzer._render import phrases
+from tracelyzer._result import Result
+
+MOST_BYTES = 3999
+_BAR_WIDTH = 20
+_SPECIAL = re.compile(r"[\\`*\[\]|~$#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b"})
+
+
+@dataclass(frozen=True)
+class _Detail:
+    findings: int
+    evidence: int
+    warnings: int
+    letters: int
+    """Of any one sentence."""
+
+
+_DETAILS = [
+    *(_Detail(3, 2, 4, 600), _Detail(3, 1, 3, 400), _Detail(3, 0, 3, 300)),
+    *(_Detail(3, 0, 2, 150), _Detail(1, 0, 1, 80), _Detail(1, 0, 1, 30)),
+]
+
+
+def render(result: Result) -> str:
+    """In the most detail that fits."""
+    for detail in _DETAILS:
+        text = "\n\n".join(filter(None, _blocks(result, detail))) + "\n"
+        if len(text.encode()) <= MOST_BYTES:
+            break
+    return text
+
+
+def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
+    def said(sentence: str) -> str:
+        return _sentence(_text.shortened(sentence, detail.letters))
+
+    def plain(text: str) -> str:
+        return _escaped(_text.shortened(text, detail.letters))
+
+    yield f"### tracelyzer: {plain(result.title or result.name)}"
+    yield f"**{phrases.headline(result)}.** {said(result.verdict.summary)}"
+    yield f"Note: {plain(result.note)}" if result.note else ""
+    yield f"Ran: {plain(' · '.join(phrases.what_ran(result)))}"
+    yield "\n".join(f"- {phrases.phase_name(one)}: {phrases.timing(one)}" for one in result.phases)
+    yield "\n".join(_table(result))
+    for number, finding in enumerate(result.findings[: detail.findings], 1):
+        cost = _text.percent(finding.lost_ns, result.basis_ns)
+        lines = [
+            f"{number}. **{said(finding.title)}** ({cost} of GPU time, "
+            f"{_text.ranks(finding.ranks)}, {finding.confidence} confidence)",
+            *(f"   - {said(line)}" for line in finding.evidence[: detail.evidence]),
+            *(f"   - **Fix:** {said(fix)}" for fix in finding.fixes[:1]),
+        ]
+        yield "\n".join(lines)
+    for step in phrases.other_steps(result)[:1]:
+        yield f"**Next:** {said(step)}"
+    if result.warnings:
+        doubts = [f"- {said(one.message)}" for one in result.warnings[: detail.warnings]]
+        if more := len(result.warnings) - len(doubts):
+            doubts.append(f"- The report has {more:,} more.")
+        yield "**Before you trust this**"
+        yield "\n".join(doubts)
+    yield f"Times are as measured under the profiler.{' Redacted.' * result.redacted}"
+
+
+def _table(result: Result) -> Iterator[str]:
+    if result.basis_ns:
+        yield "| GPU time | Share | |"
+        yield "|---|--:|---|"
+    for category, ns in result.totals_ns.items():
+        if category != "no_demand" and 0 < result.basis_ns <= 1000 * ns:
+            bar = "█" * min(round(_BAR_WIDTH * ns / result.basis_ns), _BAR_WIDTH)
+            yield f"| {CATEGORIES[category]} | {_text.percent(ns, result.basis_ns, 1)} | {bar} |"
+
+
+def _sentence(text: str) -> str:
+    # Some ticket systems read no code spans, so a name that looks like HTML is escaped instead.
+    return "".join(
+        f"`{_text.printable(part)}`" if is_code and not {*part} & {*"<`"} else _escaped(part)
+        for part, is_code in phrases.typeset(text)
+    )
+
+
+def _escaped(text: str) -> str:
+    line = _text.printable(re.sub(r"[\r\n\t]+", " ", text))
+    return _SPECIAL.sub(r"\\\g<0>", line).translate(_ENTITIES)
