@@ -35,4 +35,6 @@ def loaded(browser, folder, trace):
 
 def opening(browser, folder, trace):
     with loaded(browser, folder, trace) as (_, seconds):
-        return f"Perfetto: first track after {seconds:.1f} s, from {trace.stat().st_size / 1e6:.0f} MB"
+        return (
+            f"Perfetto: first track after {seconds:.1f} s, from {trace.stat().st_size / 1e6:.0f} MB"
+        )

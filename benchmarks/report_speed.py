@@ -29,15 +29,21 @@ KEYS = ["0", *["+", "ArrowRight"] * 18, *["-", "ArrowLeft"] * 18]
 """From the whole run down to single kernels, and back."""
 
 STOPWATCH = """
-window.redraws = [];
+window.draws = [];
+const { getContext } = HTMLCanvasElement.prototype;
 const request = requestAnimationFrame;
+let pen = null;
+HTMLCanvasElement.prototype.getContext = function (...options) {
+  const made = getContext.apply(this, options);
+  pen ??= made;
+  return made;
+};
 window.requestAnimationFrame = (draw) => request(() => {
   const start = performance.now();
+  pen = null;
   draw();
-  if (!document.body.classList.contains("live")) return;
   // Reading a pixel makes the canvas finish its work.
-  document.getElementById("canvas").getContext("2d").getImageData(0, 0, 1, 1);
-  redraws.push([start, performance.now()]);
+  if (pen?.getImageData(0, 0, 1, 1)) draws.push([start, performance.now()]);
 });
 """
 FIRST_SCREEN = """() => new Promise((resolve) => new PerformanceObserver((list) =>
@@ -56,23 +62,24 @@ def opened(browser, report, scale=1):
     page = browser.new_page(viewport={"width": 1280, "height": 900}, device_scale_factor=scale)
     page.add_init_script(STOPWATCH)
     page.goto(report.resolve().as_uri())
-    page.wait_for_function("() => redraws.length")
+    page.wait_for_function("() => draws.length")
     return page
 
 
 def opening_ms(browser, report):
     with opened(browser, report) as page:
-        return page.evaluate(FIRST_SCREEN), page.evaluate("redraws[0][1]")
+        return page.evaluate(FIRST_SCREEN), page.evaluate("draws[0][1]")
 
 
 def redraws_ms(browser, report, scale):
+    """The first drawing is part of the opening."""
     with opened(browser, report, scale) as page:
         for lanes in "012":
             page.select_option("#lanes", lanes)
             for key in KEYS:
                 page.press("#lanes-box", key)
                 time.sleep(0.06)
-        return page.evaluate("redraws.map(([start, end]) => end - start)")
+        return page.evaluate("draws.slice(1).map(([start, end]) => end - start)")
 
 
 def main():

@@ -83,3 +83,14 @@ def write_all(traces, folder, suffix=".json"):
     for number, trace in enumerate(traces):
         trace.write(folder / f"worker{number}{suffix}")
     return folder
+
+
+def hostile_traces(name):
+    """A worker and a helper with the name in every place that takes one."""
+    worker, helper = Trace(0, 1, host=name, model=name), Trace()
+    worker.op(name, 100, 200, worker.call(name, 90, 95))
+    worker.kernel(9000, 9500, f"ncclKernel{name}")
+    worker.python(f"app.py(1): {name}", 200, 8000)
+    worker.span(name, 8000, 8900, "user_annotation")
+    helper.span(name, 100, 200)
+    return worker, helper

@@ -2,14 +2,18 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import settings
 
 import tracelyzer
+from tests.browser import chromium
 from tests.builder import write_all
+from tracelyzer._cli import main
 from tracelyzer._importers.nsight.convert import find_programs
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "stored"
+HOSTILE = '"></script><img src=x onerror=alert(1)>'
 REAL_TRACES = ROOT.parent / "shared" / "traces"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -59,3 +63,18 @@ def nsys():
     if not (programs := find_programs(None)):
         pytest.skip("needs NVIDIA's nsys, on PATH or in TRACELYZER_NSYS")
     return programs[0]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs the command line in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as found:
+        if not found:
+            pytest.skip("needs Chromium, on PATH or in CHROMIUM")
+        yield found

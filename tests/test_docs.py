@@ -9,10 +9,8 @@ from tracelyzer._cli import main
 from tracelyzer._knowledge import CHECKS, EXTENSIBLE
 from tracelyzer._knowledge.rules import read_user_rules
 
-JSON_PAGE = (ROOT / "docs" / "json.md").read_text(encoding="utf-8")
-DOCUMENTED = {
-    word for code in re.findall(r"`(.+?)`", JSON_PAGE) for word in re.findall(r"\w+", code)
-}
+PAGES = " ".join((ROOT / "docs" / name).read_text("utf-8") for name in ("json.md", "timeline.md"))
+DOCUMENTED = {word for code in re.findall(r"`(.+?)`", PAGES) for word in re.findall(r"\w+", code)}
 
 
 def test_every_key_of_the_result_is_documented():

@@ -1,21 +1,22 @@
 from html.parser import HTMLParser
+from random import Random
 
-import msgspec
 import pytest
+from msgspec.structs import replace
 
-import tracelyzer
-from tests.builder import Trace
+from tests.builder import hostile_traces
+from tests.conftest import HOSTILE
 from tests.simulator import Scenario, simulate
 from tracelyzer import _text
 from tracelyzer._render import html
-
-HOSTILE = '"></script><img src=x onerror=alert(1)>'
+from tracelyzer._render.charts import bars, columns
+from tracelyzer._saved import load_result
 
 
 class Page(HTMLParser):
     def __init__(self, result):
         super().__init__()
-        self.tags, self.attributes, self.text, self.scripts = [], set(), "", []
+        self.tags, self.attributes, self.text = [], set(), ""
         self.feed(html.render(result))
 
     def handle_starttag(self, tag, attributes):
@@ -23,9 +24,7 @@ class Page(HTMLParser):
         self.attributes.update(name for name, _ in attributes)
 
     def handle_data(self, data):
-        if self.cdata_elem == "script":
-            self.scripts.append(data)
-        else:
+        if not self.cdata_elem:
             self.text += data
 
 
@@ -42,7 +41,7 @@ def test_the_report_has_the_verdict_the_ranks_the_figures_and_the_stall(stalled)
         stalled.worst_stall.description,
         "18 culprit",
         stalled.findings[0].title,
-        *stalled.findings[0].evidence,
+        *(line.replace("`", "") for line in stalled.findings[0].evidence),
         *stalled.findings[0].fixes,
         stalled.checks[0].question,
         longest,
@@ -52,11 +51,83 @@ def test_the_report_has_the_verdict_the_ranks_the_figures_and_the_stall(stalled)
     assert "4 more ranks not drawn" in text
 
 
-def test_the_report_needs_nothing_else_and_holds_the_whole_result(stalled):
-    page = Page(stalled)
-    assert not page.attributes & {"src", "href"}
-    (embedded,) = page.scripts
-    assert msgspec.json.decode(embedded, type=tracelyzer.Result) == stalled
+def reopened(page, tmp_path):
+    (path := tmp_path / "report.html").write_bytes(page.encode())
+    return load_result(path)
+
+
+def multiplied(result, ranks, steps):
+    """Each rank and step gets figures of its own, so that they do not compress to nothing."""
+    random = Random(0)
+
+    def varied(times):
+        return {key: ns + random.randrange(ns // 10 + 1) for key, ns in times.items()}
+
+    gpu, step = result.gpus[0], result.steps[0]
+    return replace(
+        result,
+        gpus=[replace(gpu, rank=n, ledger_ns=varied(gpu.ledger_ns)) for n in range(ranks)],
+        steps=[
+            replace(step, rank=rank, step=n, ledger_ns=varied(step.ledger_ns))
+            for rank in range(ranks)
+            for n in range(steps)
+        ],
+    )
+
+
+def test_the_report_holds_the_whole_result(stalled, tmp_path):
+    assert reopened(html.render(stalled), tmp_path) == stalled
+
+
+def test_a_result_too_large_for_a_report_is_compressed_whole(stalled, tmp_path):
+    large = multiplied(stalled, 1024, 40)
+    page = html.render(large)
+    assert len(page.encode()) < 9_500_000 < len(large.to_json())
+    assert reopened(page, tmp_path) == large
+    assert "of the 1,024 ranks" in page
+    assert page.count("<tr") < 300
+
+
+def test_a_result_too_large_even_so_is_cut_and_the_page_says_so(stalled, tmp_path, monkeypatch):
+    monkeypatch.setattr(html, "MOST_BYTES", 900_000)
+    page = html.render(multiplied(stalled, 1024, 40))
+    kept = reopened(page, tmp_path)
+    assert len(page.encode()) <= 900_000
+    assert "steps" in kept.cut_lists
+    assert f"lacks part of {', '.join(kept.cut_lists)}" in page
+    assert (kept.verdict, kept.findings) == (stalled.verdict, stalled.findings)
+    assert kept.timeline == stalled.timeline
+    assert "lacks part of" in html.render(kept)
+
+
+def test_among_a_thousand_ranks_the_culprit_keeps_its_own_column(stalled):
+    many = multiplied(stalled, 1024, 0)
+    many.gpus[18] = stalled.gpus[18]
+    chart = columns.ranks(many)
+    (marked,) = (column for column in chart.columns if column.above)
+    assert (len(chart.columns), chart.each) == (256, 4)
+    assert marked.title.startswith("Rank 18:")
+    assert not any(fill.startswith("url") and height > 5 for _, height, fill in marked.blocks)
+
+
+def test_among_many_steps_a_slow_one_stays_visible_and_does_not_flatten_the_rest(stalled):
+    many = multiplied(stalled, 1, 3000)
+    many.steps[1234] = replace(many.steps[1234], duration_ns=10**12, ledger_ns={"cpu.gc": 10**12})
+    chart = columns.steps(many, [0])
+    assert [one.title for one in chart.columns if one.above == "↑"] == [
+        "Step 1234, decode, batch 32: 1,000 s"
+    ]
+    assert max(one.top for one in chart.columns) < 0.9 * columns.HEIGHT
+
+
+def test_the_wait_matrix_and_the_histograms_add_up(stalled):
+    (row,) = bars.notable_rows(stalled.waits)
+    assert row.late_rank == 18
+    assert sum(row.wait_ns) == pytest.approx(stalled.stragglers[0].cost_ns, rel=0.01)
+    assert [rank for rank, ns in enumerate(row.wait_ns) if not ns] == [18]
+    figures = stalled.gpus[18].figures
+    assert sum(one.count for one in figures.launch_gap_sizes) == figures.launch_gaps.count
+    assert sum(one.total_ns for one in figures.launch_gap_sizes) == figures.launch_gaps.total_ns
 
 
 def test_the_picture_shows_the_late_hosts_stall_and_the_others_waiting(stalled):
@@ -72,16 +143,13 @@ def test_the_picture_shows_the_late_hosts_stall_and_the_others_waiting(stalled):
 
 
 def test_trace_text_stays_text(analyse):
-    worker, helper = Trace(0, 1, host=HOSTILE, model=HOSTILE), Trace()
-    worker.op(HOSTILE, 100, 200, worker.call(HOSTILE, 90, 95))
-    worker.kernel(900, 950, f"ncclKernel{HOSTILE}")
-    worker.python(HOSTILE, 200, 800)
-    helper.span(HOSTILE, 100, 200)
-    page = Page(analyse(worker, helper))
+    result = analyse(*hostile_traces(HOSTILE + "\u202e"))
+    page = Page(replace(result, title=HOSTILE, note=f"</textarea>{HOSTILE}<!--result-->"))
+    assert "\u202e" not in page.text
     assert HOSTILE in page.text
     assert "img" not in page.tags
     assert "onerror" not in page.attributes
-    assert page.tags.count("script") == 1
+    assert page.tags.count("script") == 2
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,8 @@ function startTimeline() {
   }
   document.body.classList.add("live");
   document.querySelectorAll("#explorer, .scripted").forEach((one) => (one.hidden = false));
-  showWhole();
-  setLevels(usualLevels());
-  // The busiest view is drawn once now, so that the first zoom out finds its code compiled.
-  drawLanes(readTheme());
   if (run.stall && !run.healthy) showStall();
+  else showWhole();
   setLevels(usualLevels());
   scrollToRank();
   listenToPointer($("canvas"));

@@ -1,8 +1,9 @@
 // Paints lanes. Each pixel stacks its fills by the share of its time that they take, so that a
 // million events read as truly as ten.
 
-const BLOCK = 16;
-const WIDEST_BLOCK = 2;
+const BLOCK = 4;
+/** Events within this many pixels are painted from their sums. */
+const BLUR = 1.5;
 /** So that an event of no length still shows. */
 const TRACE = 1e-4;
 
@@ -32,18 +33,18 @@ function setFills({ kind, first, last, process: { label, style, fill } }) {
   }
 }
 
-/** Sums the time of each fill in blocks of events, which stand in for them when seen from afar. */
+/** Sums each fill's time before each block of events, so that any run of blocks costs one step. */
 function sumBlocks(lane) {
   const { start, end, fill, link, collectiveAt } = lane.process;
   const count = Math.ceil((lane.last - lane.first) / BLOCK);
   const sums = fills.map(() => null);
-  const sumsOf = (one) => (sums[one] ??= new Float32Array(count));
+  const sumsOf = (one) => (sums[one] ??= new Float64Array(count + 1));
   for (let at = lane.first; at < lane.last; at++) {
-    const block = ((at - lane.first) / BLOCK) | 0;
+    const block = (((at - lane.first) / BLOCK) | 0) + 1;
     if (collectiveAt[at] < 0 && !(lane.ofCauses && link[at])) sumsOf(fill[at])[block] += end[at] - start[at];
     else sumParts(lane, at, sumsOf, block);
   }
-  lane.sums = sums;
+  lane.sums = sums.map((one) => one && summed(one));
   lane.fills = [...sums.keys()].filter((one) => sums[one]);
 }
 
@@ -68,19 +69,31 @@ class Cover {
     }
   }
 
+  addSums({ fills, sums }, block, next, start, end) {
+    for (let n = 0; n < fills.length; n++) {
+      const time = sums[fills[n]][next] - sums[fills[n]][block];
+      if (time) this.add(start, end, fills[n], time / (end - start));
+    }
+  }
+
   /** Returns the lane's events that last `least` or more, other than a thinned stretch's bins. */
   addLane(lane, least) {
     const { start, end, reach, fill, link, collectiveAt } = lane.process;
     const [low, high] = within(lane, this.from, this.to);
     const long = [];
-    for (let block = ((low - lane.first) / BLOCK) | 0; lane.first + block * BLOCK < high; block++) {
+    const blur = BLUR / this.scale;
+    for (let block = ((low - lane.first) / BLOCK) | 0; lane.first + block * BLOCK < high; ) {
       const first = lane.first + block * BLOCK;
-      const last = Math.min(first + BLOCK, lane.last);
-      const length = reach[last - 1] - start[first];
-      if (length > 0 && length * this.scale < WIDEST_BLOCK) {
-        for (const one of lane.fills) this.add(start[first], reach[last - 1], one, lane.sums[one][block] / length);
-        continue;
+      let blocks = 0;
+      for (let more = 1; first + more * BLOCK <= high && reach[first + more * BLOCK - 1] - start[first] < blur; ) {
+        blocks = more;
+        more *= 2;
       }
+      const last = first + (blocks || 1) * BLOCK;
+      const next = block + (blocks || 1);
+      if (blocks) this.addSums(lane, block, next, start[first], Math.max(reach[last - 1], start[first] + 1));
+      block = next;
+      if (blocks) continue;
       for (let at = Math.max(first, low), stop = Math.min(last, high); at < stop; at++) {
         const isBin = lane.ofCauses && link[at] !== 0;
         if (isBin || collectiveAt[at] >= 0) eachPart(lane, at, this.addPart);

@@ -67,7 +67,10 @@ def _tensor_group(ranked: RankedJob, worker: Worker) -> int | None:
         if not kind.opaque
     ]
     if circles and not ranked.has_absent_ranks:
-        return max(circles)[1]
+        # Replicas in lockstep look like one group, of a size that no trace states.
+        stated = {len(group) for group in worker.origin.groups.values()}
+        most = max(circles)[0]
+        return max((size in stated, size) for count, size in circles if count == most)[1]
     runs = [
         len(group)
         for group in worker.origin.groups.values()

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -125,7 +126,7 @@ def _environment() -> Environment:
 def _legible(value: object) -> object:
     """No control character of a trace's can reorder or hide the text around it."""
     if type(value) is str and not value.isprintable():
-        return "\n".join(map(_text.printable, value.expandtabs(4).splitlines()))
+        return "\n".join(map(_text.printable, re.split(r"\r?\n", value.expandtabs(4))))
     return value
 
 

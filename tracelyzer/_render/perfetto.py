@@ -52,7 +52,9 @@ def export(path: Path, run: Run, privacy: Privacy) -> None:
 def _lines(run: Run, privacy: Privacy) -> Iterator[str]:
     everyone = sources(run)
     # Perfetto drops what precedes time 0, as a launch or a caller may on the report's clock.
-    began = min((int(one.shift.apply(np.array(one.process.recorded))[0]) for one in everyone), default=0)
+    began = min(
+        (int(one.shift.apply(np.array(one.process.recorded))[0]) for one in everyone), default=0
+    )
     zero = (2 - min(began, 0) // _SECOND) * _SECOND
     yield json.dumps({"ph": "i", "s": "g", "name": "Time 0 of the report", "ts": zero // 1000})
     by_process: dict[int, list[Source]] = {}
