@@ -121,7 +121,9 @@ def test_from_afar_a_pixel_stacks_the_causes_by_their_shares(show, analyse):
 def test_hovering_names_an_event(show, late):
     page = show(late, ROUND)
     page.hover("#canvas", position=place(page, 0.6, 3))
-    expect(page.locator("#tip")).to_contain_text(re.compile("Garbage.*Rank 1, GPU · CPU"))
+    expect(page.locator("#tip")).to_contain_text(
+        re.compile("Garbage.*Rank 1, GPU · charged to CPU")
+    )
     page.hover("h1")
     expect(page.locator("#tip")).to_be_hidden()
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import tracelyzer
+from tests.builder import Trace
 from tests.simulator import Scenario, simulate
 from tests.simulator.faults import host_work
 from tracelyzer._conclusions import timeline
@@ -67,6 +68,20 @@ def test_ranks_on_different_clocks_leave_each_collective_together(analyse):
     assert np.abs(ends[0] - ends[1]).max() < 5000
 
 
+def test_a_frame_whose_return_was_missed_ends_with_its_caller(analyse):
+    trace = Trace()
+    trace.kernel(100, 110)
+    trace.python("a.py(1): first", 120, 200)
+    trace.python("<built-in function runaway>", 130, 900)
+    trace.python("a.py(2): second", 300, 400)
+    trace.span("scope", 150, 350, "user_annotation")
+    trace.kernel(1000, 1100)
+    result = analyse(trace)
+    (process,) = result.timeline.processes
+    assert [one.events for one in process.lanes if one.kind == "stack"] == [1, 2, 1]
+    assert lanes(result, process, "stack")[1].tolist() == [250_000, 100_000, 300_000, 100_000]
+
+
 def test_a_findings_moment_is_the_planted_pause(analyse):
     result = analyse(*simulate(PAUSED).traces)
     moment = result.findings[0].moment
@@ -83,7 +98,7 @@ def test_thinning_keeps_the_evidence_and_each_causes_share(analyse, monkeypatch,
     monkeypatch.setattr(timeline, "MOST_SPANS", 500)
     result = analyse(*simulate(PAUSED).traces)
     processes, moment = result.timeline.processes, result.findings[0].moment
-    assert sum(one.events.rows for one in processes) <= timeline.MOST_EVENTS + 500
+    assert sum(one.events.rows for one in processes) <= 1.2 * timeline.MOST_EVENTS
     assert sum(len(one.events.data) for one in processes) <= timeline.MOST_BYTES
     assert "Single events are kept for" in result.timeline.thinned[0]
     for process, full in zip(processes, whole.timeline.processes, strict=True):

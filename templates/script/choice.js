@@ -52,7 +52,7 @@ function goTo(event) {
     showTime(middle - length / 2, middle + length / 2);
   }
   const { y } = rowOf(event.lane);
-  reveal(y, y + ROW);
+  reveal(y, Math.min(y + 7 * ROW, bands[event.lane.process.number].bottom));
 }
 
 /** The choice together with its launch, what it launched, or its other ranks. */

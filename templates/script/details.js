@@ -21,7 +21,7 @@ function headLines(event, letters) {
   const share = shareOf(lane, at);
   const facts = [
     `${lane.process.name}, ${lane.label}`,
-    lane.kind === "gpu" && key.categories[key.causes[lane.process.label[at]].category],
+    lane.kind === "gpu" && `charged to ${key.categories[key.causes[lane.process.label[at]].category]}`,
     share ? `${Math.round(100 * share)}% of a thinned stretch of ${duration(length)}` : duration(length),
     `at ${instant(startOf(event), Math.max(length / 100, run.tick))}`,
   ];
@@ -44,8 +44,10 @@ function showTip(event, x, y) {
 }
 
 function showDetails() {
-  const lines = choice ? [...headLines(choice, 300), ...collectiveLines(), ...launchLines()] : [];
-  $("chosen").replaceChildren(...lines.filter(Boolean));
+  if (!choice) return $("chosen").replaceChildren();
+  const words = element("div", "", ...headLines(choice, 300), ...collectiveLines(), ...launchLines());
+  const beside = choice.members.length > 1 ? membersTable() : element("div", "", ...stackLines());
+  $("chosen").replaceChildren(words, beside);
 }
 
 /** The member that waited longest knows whom the others waited for, and why. */
@@ -74,10 +76,11 @@ function collectiveLines() {
       )
     : line(`No rank waited${among}.`);
   const absent = own.members - choice.members.length;
-  return [verdict, membersTable(late), absent > 0 && line(`${counted(absent, "more rank")} took part, not drawn here.`)];
+  return [verdict, absent > 0 && line(`${counted(absent, "more rank")} took part, not drawn here.`)];
 }
 
-function membersTable(late) {
+function membersTable() {
+  const late = lateMember();
   const row = (tag, className, cells) => element("tr", className, ...cells.map((text) => element(tag, "", text)));
   const first = Math.min(...choice.members.map(startOf));
   const inOrder = [...choice.members].sort((one, other) => (other === late) - (one === late));
@@ -92,7 +95,7 @@ function membersTable(late) {
 }
 
 function launchLines() {
-  const { lane, at, launch, launched } = choice;
+  const { lane, launch, launched } = choice;
   if (launch) {
     const delay = `, ${duration(startOf(choice) - startOf(launch))} before it started.`;
     const show = button("Show the launch", () => {
@@ -100,23 +103,27 @@ function launchLines() {
       goTo(launch);
       showAround(startOf(launch), Math.max(endOf(operation), endOf(launch)));
     });
-    return [line("Launched by ", code(nameOf(launch)), delay, show), ...stackLines(launch, "Called from")];
+    return [line("Launched by ", code(nameOf(launch)), delay, show)];
   }
   if (lane.kind === "stream") return [line("Its launch was not recorded, or is on a thread that is not drawn.")];
   if (launched.length) {
     const count = `It launched ${launched.length > 1 ? `${counted(launched.length, "operation")}, first ` : ""}`;
     const show = button("Show on the GPU", () => goTo(launched[0]));
-    return [line(count, code(shortened(nameOf(launched[0]), 100)), show), ...stackLines(choice, "Called from")];
+    return [line(count, code(shortened(nameOf(launched[0]), 100)), show)];
   }
-  if (lane.kind === "steps" || shareOf(lane, at)) return [];
-  return stackLines(choice, lane.ofCauses ? "Halfway through, the host was in" : "Called from");
+  return [];
 }
 
-function stackLines(event, heading) {
-  const { lane } = event;
-  const stack = stackAt(lane.process, (startOf(event) + endOf(event)) / 2, lane.label);
-  const callers = stack.filter((one) => lane.kind !== "stack" || one.lane.first < lane.first);
-  const frames = callers.slice(-SHOWN_FRAMES).reverse();
-  const items = frames.map((one) => element("li", "name", shortened(nameOf(one), 160)));
-  return frames.length ? [line(`${heading}, innermost first:`), element("ol", "", ...items)] : [];
+/** The host's spans that hold most of the choice or, for an operation, of its launch. */
+function stackLines() {
+  const event = choice.launch ?? choice;
+  const { lane, at } = event;
+  if (lane.kind === "steps" || lane.kind === "stream" || shareOf(lane, at)) return [];
+  const [start, end] = [startOf(event), endOf(event)];
+  const holds = (one) => 2 * (Math.min(endOf(one), end) - Math.max(startOf(one), start)) >= end - start;
+  const isAbove = (one) => lane.kind !== "stack" || one.lane.first < lane.first;
+  const frames = stackAt(lane.process, (start + end) / 2, lane.label).filter(holds).filter(isAbove);
+  const items = frames.slice(-SHOWN_FRAMES).map((one) => element("li", "name", shortened(nameOf(one), 75)));
+  const heading = lane.ofCauses ? "For most of it the host was in" : "Called from";
+  return items.length ? [line(`${heading}, innermost first:`), element("ol", "", ...items.reverse())] : [];
 }

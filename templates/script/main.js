@@ -2,7 +2,7 @@
 
 function followAddress() {
   if (!readAddress()) return;
-  $("timeline").scrollIntoView();
+  $("explorer").scrollIntoView();
   box.focus({ preventScroll: true });
   changed();
 }

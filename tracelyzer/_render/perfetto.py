@@ -12,8 +12,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._conclusions import Run
-from tracelyzer._conclusions.timeline.events import Events, Source, sources
-from tracelyzer._intervals import NONE, enclosing
+from tracelyzer._conclusions.timeline.events import Events, Source, nested, sources
 from tracelyzer._knowledge import CAUSE_NAMES
 from tracelyzer._privacy import Privacy
 from tracelyzer._process.figures import short_frame
@@ -105,7 +104,7 @@ def _tracks(members: list[Source], pid: int, privacy: Privacy) -> Iterator[_Trac
         if not number:
             yield from _host_tracks(events, pid, privacy)
         of = f"{source.label} " if len(members) > 1 else ""
-        yield _Track(f"{of}Steps", "step", _nested(events.steps))
+        yield _Track(f"{of}Steps", "step", _stacked(events.steps))
         for name, causes in (("CPU activity", events.cpu), ("GPU time by cause", events.gpu)):
             rows = causes.select("start", "end", name=pl.lit(_CAUSES).gather("cause"))
             yield _Track(f"{of}{name}", "cause", rows)
@@ -122,10 +121,10 @@ def _host_tracks(events: Events, pid: int, privacy: Privacy) -> Iterator[_Track]
     for (thread, layer), spans in _parts(events.spans, "thread", "layer"):
         spans = spans.with_columns(short_frame(pl.col("name")))
         spans = _renamed(spans, privacy.system if layer in THREAD_STATES else privacy.code)
-        yield _Track(f"Thread {thread} {layer}", str(layer), _nested(spans))
+        yield _Track(f"Thread {thread} {layer}", str(layer), _stacked(spans))
     for (thread,), calls in _parts(_renamed(events.calls, privacy.system), "thread"):
         flow = _flow(pid, pl.col("launched"), "flow_out")
-        rows = _nested(calls.with_columns(flow), "bind_id", "flow_out")
+        rows = _stacked(calls.with_columns(flow), "bind_id", "flow_out")
         yield _Track(f"Thread {thread} calls", "call", rows)
 
 
@@ -153,16 +152,9 @@ def _facts() -> pl.Expr:
     return pl.when(pl.col("instance").is_not_null()).then(facts).alias("args")
 
 
-def _nested(spans: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    """Perfetto drops a span that outlasts the one around it, so it is made to end with that."""
-    spans = spans.sort("start", -pl.col("end"), "name")
-    start, end = ints(spans, "start"), ints(spans, "end").copy()
-    while True:
-        around = enclosing(start, end)
-        crossing = (around != NONE) & (end > end[around])
-        if not crossing.any():
-            return spans.select("start", pl.Series("end", end), "name", *keys)
-        end[crossing] = end[around[crossing]]
+def _stacked(spans: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """Perfetto drops a span that outlasts the one around it."""
+    return nested(spans).select("start", "end", "name", *keys)
 
 
 def _side_by_side(

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._intervals import NONE, Ints, Track, enclosing
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
 from tracelyzer._process.collectives import MAY_SYNCHRONISE
 from tracelyzer._process.store import Table
@@ -168,6 +168,18 @@ class Source:
         name = pl.concat_str(pl.format("Step {}", "step"), phase, separator=", ", ignore_nulls=True)
         own = pl.col("worker") == (NONE if self.index is None else self.index)
         return steps.filter(own, self._inside).select(*_TIMES, name=name)
+
+
+def nested(spans: pl.DataFrame) -> pl.DataFrame:
+    """One thread's spans in order, each made to end with the one around it at the latest."""
+    spans = spans.sort("start", -pl.col("end"), pl.col("name").cast(pl.String))
+    start, end = ints(spans, "start"), ints(spans, "end").copy()
+    while True:
+        around = enclosing(start, end)
+        crossing = (around != NONE) & (end > end[around])
+        if not crossing.any():
+            return spans.with_columns(pl.Series("end", end))
+        end[crossing] = end[around[crossing]]
 
 
 def sources(run: Run) -> list[Source]:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._conclusions.timeline.events import Events
+from tracelyzer._conclusions.timeline.events import Events, nested
 from tracelyzer._intervals import NONE, Ints
 from tracelyzer._knowledge import CODE
 from tracelyzer._packing import COLLECTIVE_COLUMNS, pack
@@ -112,8 +112,7 @@ class LanePacker:
         spans, calls = self._spans(events.spans), self._named(events.calls)
         for thread in threads:
             of_thread = f"Thread {thread}" if len(threads) > 1 else None
-            stack = _depths(spans.filter(thread=thread)).filter(pl.col("depth") < _DEEPEST)
-            for _, level in sorted(stack.partition_by("depth", as_dict=True).items()):
+            for level in _levels(spans.filter(thread=thread)):
                 yield "stack", of_thread or "Stack", level.select("start", "end", "label")
             yield (
                 "calls",
@@ -149,6 +148,18 @@ def without_brief_launches(cpu: pl.DataFrame) -> pl.DataFrame:
         .agg(pl.col("start").first(), pl.col("end").last(), pl.col("cause").first())
         .drop("run")
     )
+
+
+def _levels(spans: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """The rows of one thread's stack. Annotations begin and end inside frames, so they stand apart.
+
+    The profiler misses the return of some built-in calls, which then outlast their callers.
+    """
+    annotations, frames = (spans.filter(layer=layer) for layer in ("annotation", "python"))
+    others = spans.filter(~pl.col("layer").is_in(["annotation", "python"]))
+    for stack in (annotations, pl.concat([nested(frames), others])):
+        stack = _depths(stack).filter(pl.col("depth") < _DEEPEST)
+        yield from stack.sort("depth", maintain_order=True).partition_by("depth")
 
 
 def _depths(spans: pl.DataFrame) -> pl.DataFrame:
