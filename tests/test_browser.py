@@ -209,6 +209,9 @@ def test_search_counts_matches_and_visits_them_in_order(show, late):
         expect(page.locator("#chosen")).to_contain_text(
             f"Rank {rank}, Stream 7 · 300 µs · at {at}.0"
         )
+    assert address(page)["lanes"] == "01"
+    page.fill("#find", "all-reduce")
+    expect(page.locator("#found")).to_contain_text("20 matches")
     page.fill("#find", "no such thing")
     page.keyboard.press("Enter")
     expect(page.locator("#found")).to_have_text("0 matches")

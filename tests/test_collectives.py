@@ -70,7 +70,7 @@ def test_a_wait_goes_to_the_stall_before_it_and_not_to_the_work_during_it(analys
     assert result.gpus[0].waited_ns["cpu"] == 400_000
     assert result.worst_stall.description == (
         "Rank 0 waited 400 µs in one all-reduce for rank 1, "
-        "which was held up by garbage collection."
+        "which had fallen behind chiefly through garbage collection."
     )
 
 

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from tests.builder import hostile_traces
-from tests.conftest import HOSTILE
+from tests.conftest import HOSTILE, STORED
 from tests.simulator import Scenario, simulate
 from tracelyzer import _text
 from tracelyzer._render import markdown
@@ -37,7 +37,7 @@ def saying(result, text):
     return replace(
         result,
         title=f"a{text}a",
-        note=f"a{text}",
+        note=f"a{text}".replace("http", "ftp"),
         findings=[finding] * 4,
         warnings=[Notice("any", sentence)] * 4,
     )
@@ -64,6 +64,12 @@ def test_a_hostile_name_is_text_even_where_code_spans_are_not_read(analyse):
     assert escape(HOSTILE) in PARSER.render(text)
     assert "<" not in text
     assert "@all" not in text
+
+
+def test_a_link_in_a_note_is_left_whole(command):
+    link = "https://example.com/users/acme/my_page?a=1&b=2"
+    done = command("report", STORED / "1.json", "--note", f"See {link}.", "--markdown", "-")
+    assert f'<a href="{escape(link)}">' in PARSER.render(done.stdout)
 
 
 @pytest.mark.parametrize("letter", ["a", "<", "\U0001f600", "*"])

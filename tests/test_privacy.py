@@ -10,8 +10,8 @@ from tests.simulator.faults import host_work, kernel
 from tracelyzer._privacy import Privacy, without_homes
 
 OUTPUTS = ["-o", "out.html", "--json", "out.json", "--markdown", "out.md"]
-PERSONAL = ["zelda", "ganon", "/home"]
-OWN = ["hyrule", "triforce", "ocarina", "midna", "epona", "kakariko"]
+PERSONAL = ["zelda", "ganon", "impa/", "/home"]
+OWN = ["hyrule", "triforce", "ocarina", "midna", "epona", "kakariko", "kokiri", "gerudo"]
 
 
 @pytest.fixture
@@ -20,6 +20,9 @@ def traces(tmp_path):
         host_work("/home/zelda/triforce.py(3): plan", 9000, ranks=[1]),
         host_work("ocarina of zelda", 9000, "user_annotation"),
         host_work("C:\\Users\\ganon\\midna.py(5): load", 900),
+        host_work("/scratch/impa/run.py(5): go", 900),
+        host_work("cudaKokiriPhase", 900, "user_annotation"),
+        host_work("nccl:gerudo", 900, "user_annotation"),
         kernel("jit_kernel at /home/ganon/epona/k.cu", 900),
     )
     made = simulate(Scenario(tp=2, before_step=faults)).traces
@@ -85,6 +88,7 @@ def test_the_default_name_of_a_redacted_report_tells_nothing(command, traces, tm
         ("/home/ann/a.py", "~/a.py"),
         ("at /mnt/nfs/home/ann/a.py", "at ~/a.py"),
         ("/Users/ann", "~"),
+        ("/global/homes/a/ann/a.py", "~/a.py"),
         ("C:\\Users\\Ann Lee\\a.py", "~\\a.py"),
         ("/root/a.py", "~/a.py"),
         ("/usr/lib/root/a.py and /rooted", "/usr/lib/root/a.py and /rooted"),

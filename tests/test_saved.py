@@ -1,5 +1,6 @@
 """`tracelyzer report`, and the promise that what a release stored opens in every later one."""
 
+import gzip
 import json
 
 import jsonschema
@@ -91,6 +92,13 @@ def test_a_bad_result_gets_one_clear_line(command, tmp_path, content, cause):
     assert (done.exit_code, line[:14]) == (1, "Error: saved: ")
     assert cause in line
     assert [path.name for path in tmp_path.iterdir()] == ["saved"]
+
+
+def test_its_own_outputs_are_told_apart(command, tmp_path):
+    (tmp_path / "r.json.gz").write_bytes(gzip.compress((STORED / "1.json").read_bytes()))
+    assert "r-report.html" in command("report", "r.json.gz").stdout
+    assert "tracelyzer report opens" in command("analyze", "r-report.html").stderr
+    assert "is a folder" in command("report", "r.json.gz", "-o", "new/").stderr
 
 
 def test_open_hands_the_report_to_a_browser_or_warns(command, tmp_path, monkeypatch):

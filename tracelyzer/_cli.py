@@ -1,5 +1,6 @@
 """The command line. Heavy modules are imported late, so that --help is instant."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,8 +14,16 @@ from tracelyzer._options import PHASES, Options, Outputs, Selection
 from tracelyzer._text import printable
 from tracelyzer._version import __version__
 
+
+class _OutputPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).endswith(("/", os.sep)):
+            self.fail(f"{printable(str(value))} is a folder; give a file's name.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
 _INPUT = click.Path(readable=False, path_type=Path)
-_OUTPUT = click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
+_OUTPUT = _OutputPath(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
 _OUTPUT_OPTIONS = [
     click.option(
         "-o",
@@ -154,9 +163,12 @@ def report(saved: Path, redact: bool, **chosen: Any) -> None:
     from tracelyzer._render.publish import DAMAGE, publish
     from tracelyzer._saved import load_result
 
-    name = saved.stem + "-again" * saved.name.endswith("-report.html")
+    name = (
+        "redacted" if redact else Path(saved.name.removesuffix(".gz")).stem.removesuffix("-report")
+    )
+    name += "-again" * (saved.name == f"{name}-report.html")
     with _failing_as(ValueError, click.UsageError):
-        outputs = Outputs.parse("redacted" if redact else name.replace("-report-", "-"), **chosen)
+        outputs = Outputs.parse(name, **chosen)
     with _failing_as(TraceError, click.ClickException):
         result = load_result(saved)
         for path in outputs.files:
@@ -165,7 +177,7 @@ def report(saved: Path, redact: bool, **chosen: Any) -> None:
             result = Privacy(local_users([saved]), redact).applied(result)
         try:
             publish(result, outputs)
-        except DAMAGE as error:
+        except DAMAGE:
             raise TraceError(
-                f"{saved}: the result is damaged, or from a later release ({error!r})"
+                f"{saved}: its values do not fit together; it is damaged, or from a later release"
             ) from None

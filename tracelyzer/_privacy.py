@@ -17,12 +17,16 @@ from tracelyzer._knowledge import PUBLIC_NAMES, SERVICE_ACCOUNTS
 from tracelyzer._result import Notice, Result
 
 _NAME = r"[^/\\\s]+(?: [A-Z][^/\\\s]*(?=\\))?"  # Windows allows a space
-_HOME = rf"[/\\](?:home\d?|[Uu]sers)[/\\]+({_NAME})"
-USER_IN_PATH = r"[/\\](?:(?:home\d?|[Uu]sers)[/\\]+|torchinductor_)([^/\\\s]+)"
+_HOME_FOLDER = r"[/\\](?:homes?\d?|[Uu]sers)[/\\]+(?:[a-z]/)?"  # some sites sort them by letter
+PERSONAL_FOLDER = rf"(?:{_HOME_FOLDER}|/scratch\d?/)"
+"""What a user's name follows. Scratch space also holds other things, so it reveals no name."""
+_HOME = rf"{PERSONAL_FOLDER}{_NAME}"
+USER_IN_PATH = rf"(?:{_HOME_FOLDER}|[/\\]torchinductor_)([^/\\\s]+)"
 _HOMES = re.compile(rf"(?:[A-Z]:)?(?:[/\\][\w.-]+){{0,8}}?{_HOME}|(?<![\w.])/root(?![\w.-])")
 _PATHS = re.compile(r"(?:[A-Z]:|~)?(?:[/\\][\w.+-]+){2,}|~[/\\][\w.+-]+")
 _FRAME = re.compile(r"(?s)(.+)(\(\d+\): [\w.<>]+)")
 _PUBLIC = re.compile("|".join(f"(?:{pattern})" for pattern in PUBLIC_NAMES))
+_SKIPPED = "Some input was skipped. Run without --redact to see what, and why."
 _LONGEST_NAME = 300
 _LONGEST_SENTENCE = 2000
 _Treatment = Callable[[str], str]
@@ -53,7 +57,7 @@ class Privacy:
         self._redact = redact
         self._aliases: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
-        self._system_names: list[str] = []
+        self._system_names: set[str] = set()
         self.code, self.system = cache(self._code), cache(self._system)
         self._treatments: dict[str, _Treatment] = {
             "file": lambda text: self._private(text, "file"),
@@ -64,11 +68,14 @@ class Privacy:
         }
 
     def applied(self, result: Result) -> Result:
-        self._system_names = result.timeline.system_names if result.timeline else []
+        self._system_names = set(result.timeline.system_names if result.timeline else [])
         bare = replace(result, steps=[], title=None, note=None)  # steps hold no text from a trace
         treated: Result = self._walk(bare, self._sentence)
         if self._redact:
-            return replace(treated, name="trace", redacted=True, steps=result.steps)
+            warnings = list(dict.fromkeys(treated.warnings))
+            return replace(
+                treated, name="trace", redacted=True, steps=result.steps, warnings=warnings
+            )
         name = self._private(result.name, "file")
         return replace(treated, name=name, steps=result.steps, title=result.title, note=result.note)
 
@@ -78,7 +85,7 @@ class Privacy:
         if isinstance(value, list) and value and isinstance(value[0], str | Struct):
             return [self._walk(item, treat) for item in value]
         if isinstance(value, Notice) and value.code == "skipped_file":  # it quotes any error
-            text = "Skipped a file or more." if self._redact else self._anonymous(value.message)
+            text = _SKIPPED if self._redact else self._anonymous(value.message)
             return Notice(value.code, _text.shortened(text, _LONGEST_SENTENCE))
         if isinstance(value, Struct):
             return type(value)(
@@ -100,11 +107,8 @@ class Privacy:
         return "".join(parts)
 
     def _quoted(self, name: str) -> str:
-        if name.endswith("…"):
-            known = any(one.startswith(name[:-1]) for one in self._system_names)
-        else:
-            known = name in self._system_names
-        return self.system(name) if known else self.code(name)
+        cut = name.endswith("…") and any(one.startswith(name[:-1]) for one in self._system_names)
+        return self.system(name) if cut else self.code(name)
 
     def _system(self, name: str) -> str:
         """Of a kernel, a CUDA or OS call, or a GPU."""
@@ -116,6 +120,8 @@ class Privacy:
 
     def _code(self, name: str) -> str:
         """Of a Python frame, an operator or an annotation."""
+        if name in self._system_names:  # a call, listed among functions
+            return self.system(name)
         if _PUBLIC.fullmatch(name):
             return _text.shortened(name, _LONGEST_NAME)
         if frame := _FRAME.fullmatch(name):

@@ -36,10 +36,12 @@ def load_result(path: Path) -> Result:
 
 
 def _document(data: bytes) -> bytes:
+    if data.startswith(b"\x1f\x8b"):
+        data = zlib.decompress(data, _GZIP)
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # as Windows PowerShell redirects
         data = data.decode("utf-16").encode()
     data = data.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if data.startswith(b"{") and b'"tracelyzer_version"' in data:
+    if data.startswith(b"{") and b'"schema_version"' in data:
         return data
     if found := _EMBEDDED.search(data):
         if found[1] == b"application/json":

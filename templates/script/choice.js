@@ -41,16 +41,14 @@ function eventBehind(lane, time, slack) {
   return running.find((one) => !collectiveOf(one) === working) ?? running[0] ?? found;
 }
 
-/** Chooses an event and brings it into view, closer if it would be too small to see. */
+/** Chooses an event and brings it into view, at a scale that shows it. */
 function goTo(event) {
   openLane(event.lane);
   choose(event);
-  const [start, end] = [startOf(event), endOf(event)];
-  const length = Math.min(view.to - view.from, Math.max(end - start, run.tick) * 200);
-  if (end < view.from || start > view.to || length < view.to - view.from) {
-    const middle = Math.min((start + end) / 2, start + length / 4);
-    showTime(middle - length / 2, middle + length / 2);
-  }
+  const [start, end, shown] = [startOf(event), endOf(event), view.to - view.from];
+  const own = Math.max(end - start, run.tick);
+  const length = clamp(shown, own * 1.2, own * 200);
+  if (start < view.from || end > view.to || length !== shown) showTime((start + end - length) / 2, (start + end + length) / 2);
   const { y } = rowOf(event.lane);
   reveal(y, Math.min(y + 7 * ROW, bands[event.lane.process.number].bottom));
 }

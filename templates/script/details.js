@@ -71,7 +71,7 @@ function collectiveLines() {
   const verdict = longest
     ? line(
         strong(`Rank ${longest.lateRank} was late${among}. `),
-        `Others waited up to ${duration(longest.wait)}${cause ? `, mostly for its ${cause.text}` : ""}.`,
+        `Others waited up to ${duration(longest.wait)}${cause ? `; the leading cause is ${cause.text}` : ""}.`,
         late && button(`Go to rank ${longest.lateRank}`, () => goTo(late)),
       )
     : line(`No rank waited${among}.`);

@@ -91,7 +91,7 @@ function drawName({ pen, theme, x, y }, { lane, y: top }, at, free) {
   // Stripes need a plate under the name, which must not hide them.
   const striped = lane.ofCauses ? style[at] : collectives.wait[collectiveAt[at]];
   const room = Math.floor(((x(end[at]) - from) * (striped ? 0.7 : 1) - 6) / LETTER);
-  const name = room < 4 ? "" : nameOf({ lane, at });
+  const name = room < 4 || !isMatch(lane, at) ? "" : labelOf({ lane, at }, room);
   if (!name || room < Math.min(name.length, lane.ofCauses || striped ? 14 : 8)) return free;
   if (lane.kind === "cpu") [start[at], end[at]].forEach(divide);
   const text = shortened(name, room);
@@ -105,6 +105,13 @@ function drawName({ pen, theme, x, y }, { lane, y: top }, at, free) {
   }
   write(pen, text, from + 3, y(top) + ROW / 2, (plain && under[0][1].ink) || theme.ink);
   return from + text.length * LETTER + 5;
+}
+
+/** A kernel's name begins with what tells least about it. */
+function labelOf(event, room) {
+  const name = nameOf(event);
+  const isCut = event.lane.kind === "stream" && name.length > room;
+  return isCut ? name.replace(/^(void )?((\w+|\(anonymous namespace\))::)*/, "") : name;
 }
 
 /** Says where a lane's single events were left out, so that it does not look idle. */

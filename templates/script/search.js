@@ -2,19 +2,23 @@
 
 /** Null, or each lane that has matches with their places. */
 let matches = null;
+let isMatch = () => true;
+/** The process whose lanes were opened to show a match, its level before, and all levels after. */
+let opened = null;
+
+/** So that "all-reduce" finds AllReduce and all_reduce. */
+const bare = (text) => text.toLowerCase().replace(/[-_\s]/g, "");
 
 function search(text) {
-  const wanted = text.trim().toLowerCase();
-  const holds = (name) => name.toLowerCase().includes(wanted);
+  const wanted = bare(text);
+  const holds = (name) => bare(name).includes(wanted);
   const names = run.names.map((list) => list.map(holds));
   const causes = [0, 1].map((waiting) => key.causes.map((one) => holds(causeName(one, waiting))));
-  const lanes = wanted ? run.processes.flatMap((process) => process.lanes) : [];
-  const found = lanes.map((lane) => {
-    const { label, style } = lane.process;
+  isMatch = ({ ofCauses, process: { label, style } }, at) =>
+    ofCauses ? causes[style[at]][label[at]] : names[label[at] & 1][label[at] >> 1];
+  const found = (wanted ? run.processes.flatMap((process) => process.lanes) : []).map((lane) => {
     const places = [];
-    for (let at = lane.first; at < lane.last; at++) {
-      if (lane.ofCauses ? causes[style[at]][label[at]] : names[label[at] & 1][label[at] >> 1]) places.push(at);
-    }
+    for (let at = lane.first; at < lane.last; at++) if (isMatch(lane, at)) places.push(at);
     return { lane, places };
   });
   matches = wanted ? found.filter(({ places }) => places.length) : null;
@@ -36,5 +40,11 @@ function stepMatch(by) {
     return firsts.filter(({ at }) => at !== undefined).sort((one, other) => by * inTimeOrder(one, other))[0];
   };
   const next = nearest(isPast) ?? nearest(() => true);
-  if (next) goTo(next);
+  if (!next) return;
+  if (opened && opened.levels === view.levels) setLevel(opened.process, opened.level);
+  const { process } = next.lane;
+  const level = view.levels[process.number];
+  goTo(next);
+  opened = { process, level, levels: view.levels };
+  box.scrollIntoView({ block: "nearest" });
 }

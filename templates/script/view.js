@@ -34,6 +34,7 @@ function showStall() {
   const { rank, start_ns, end_ns, view_start_ns, view_end_ns } = run.stall;
   Object.assign(view, { rank, mark: [start_ns, end_ns] });
   showTime(view_start_ns, view_end_ns);
+  choose(null);
 }
 
 /** The numbers that the address gives under a name, if there are as many as expected. */

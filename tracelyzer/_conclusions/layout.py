@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from tracelyzer._conclusions.run import RankedJob
+from tracelyzer._knowledge import WORK
 from tracelyzer._ranks.pipeline import count_stages
 from tracelyzer._ranks.workers import Worker
 
@@ -27,6 +28,8 @@ def find_layout(ranked: RankedJob) -> Layout:
     sends = table["point_to_point"].any()
     stages = _stages(ranked) if sends else 1
     if not workers or (size == 1 and ranked.has_absent_ranks) or (size > 1 and not len(table)):
+        return Layout(None, None, None)
+    if not ranked.analysis.ledgers[:, WORK].any():  # no model ran, as in a benchmark of the link
         return Layout(None, None, None)
     if any("training" in worker.process.signs for worker in workers):
         # Gradients are reduced as activations are, so only a job without subgroups is plain.

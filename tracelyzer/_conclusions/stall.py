@@ -78,7 +78,7 @@ def _worst_wait(job: RankedJob, culprits: list[int]) -> _Moment | None:
     reason = "its own GPU work" if cause.startswith("imbalance.") else CAUSES[cause].label
     description = (
         f"{waiting} waited {'up to ' * (len(rows) > 1)}{_text.duration(wait[longest])} in one "
-        f"{operation} for rank {job.ranks[late]}, which was held up by {reason}."
+        f"{operation} for rank {job.ranks[late]}, which had fallen behind chiefly through {reason}."
     )
     view = run_up - margin, min(int(ends[longest]), 2 * end - start) + margin
     involved = matches.worker[rows].tolist()
@@ -95,8 +95,8 @@ def _worst_pause(job: RankedJob) -> _Moment | None:
     overlap = {index: min(end, high) - max(start, low) for index, (low, high) in times.items()}
     involved = [index for index in overlap if overlap[index] > 0]
     description = (
-        f"Rank {job.ranks[worker]} ran no compute kernel for {_text.duration(end - start)}, mostly "
-        f"because of {CAUSES[CAUSE_NAMES[pauses[worker].code]].label}."
+        f"Rank {job.ranks[worker]} ran no compute kernel for {_text.duration(end - start)}. The "
+        f"largest single cause was {CAUSES[CAUSE_NAMES[pauses[worker].code]].label}."
     )
     margin = max((end - start) // 2, _LEAST_MARGIN_NS)
     lost = sum(overlap[index] for index in involved)

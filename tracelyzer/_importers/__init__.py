@@ -4,8 +4,14 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tracelyzer._errors import TraceError
-from tracelyzer._importers.files import InputFile, find_files, shown, without_extensions
+from tracelyzer._errors import NotATraceError, TraceError
+from tracelyzer._importers.files import (
+    InputFile,
+    find_files,
+    is_own_output,
+    shown,
+    without_extensions,
+)
 from tracelyzer._importers.formats import Format, format_of, is_compressed, unpacked
 from tracelyzer._importers.kineto import read_kineto
 from tracelyzer._importers.nsight import export_report, read_export
@@ -24,6 +30,10 @@ def read_processes(file: InputFile, scratch: Path, nsys: Path | None) -> list[Pr
 
 
 def _read(file: InputFile, scratch: Path, nsys: Path | None) -> list[Process]:
+    if is_own_output(file.path):
+        raise NotATraceError(
+            "is tracelyzer's own output, not a trace; tracelyzer report opens a result or a report"
+        )
     kind = format_of(file.path)
     if kind is Format.JSON:
         with unpacked(file.path) as stream:

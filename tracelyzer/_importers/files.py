@@ -71,14 +71,14 @@ def _files_in(given: Path) -> list[InputFile]:
     files = [
         InputFile(path, shown((top / path.relative_to(given)).as_posix()), named=False)
         for path in _walk(given, set())
-        if not _is_own_output(path)
+        if not is_own_output(path)
     ]
     if not files:
         raise TraceError(f"{shown(given)}: the folder holds no files to analyse")
     return files
 
 
-def _is_own_output(path: Path) -> bool:
+def is_own_output(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             head = file.read(1024)

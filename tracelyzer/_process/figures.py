@@ -6,6 +6,7 @@ import polars as pl
 from tracelyzer import _result
 from tracelyzer._intervals import NONE, Bools, Ints, Track, union_length
 from tracelyzer._knowledge import CAUSE_NAMES, CODE, FIRST_COLLECTIVE
+from tracelyzer._privacy import PERSONAL_FOLDER
 from tracelyzer._process.ledger import Bubbles, find_bubbles
 from tracelyzer._process.store import EventStore
 from tracelyzer._tables import ints
@@ -100,7 +101,7 @@ def short_frame(name: pl.Expr) -> pl.Expr:
     """A Python frame with its path cut to the last two parts, neither of them a user's name."""
     return (
         name.cast(pl.String)
-        .str.replace(r"^.*[/\\](home|Users)[/\\][^/\\]+[/\\]", "")
+        .str.replace(rf"^.*{PERSONAL_FOLDER}[^/\\]+[/\\](.+\(\d+\): )", "$1")
         .str.replace(r"^.*[/\\]([^/\\]+[/\\][^/\\]+\.py\()", "$1")
     )
 

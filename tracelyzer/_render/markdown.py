@@ -12,7 +12,9 @@ from tracelyzer._result import Result
 MOST_BYTES = 3999
 _BAR_WIDTH = 20
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b"})
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_REFERENCE = re.compile(r"(?<=@)|(?<=[#!])(?=\d)|(?<=GH-)(?=\d)|(?<=:)(?=[a-z]\w*:)")
+"""Mentions, issues and emoji are found after escapes are read, so only a gap breaks them."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,9 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
         return _escaped(_text.shortened(text, detail.letters))
 
     yield f"### tracelyzer: {plain(result.title or result.name)}"
-    yield f"**{phrases.headline(result)}.** {said(result.verdict.summary)}"
-    yield f"Note: {plain(result.note)}" if result.note else ""
+    headline, summary = phrases.headline(result), said(result.verdict.summary)
+    yield f"**{summary}**" if summary.startswith(headline) else f"**{headline}.** {summary}"
+    yield f"Note: {_note(_text.shortened(result.note, 3 * detail.letters))}" if result.note else ""
     yield f"Ran: {plain(' · '.join(phrases.what_ran(result)))}"
     yield "\n".join(f"- {phrases.phase_name(one)}: {phrases.timing(one)}" for one in result.phases)
     yield "\n".join(_table(result))
@@ -63,6 +66,8 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
         yield "\n".join(lines)
     for step in phrases.other_steps(result)[:1]:
         yield f"**Next:** {said(step)}"
+    if result.verdict.limit_evidence and not result.findings[1:]:
+        yield f"**Limit:** {said(result.verdict.limit_evidence)}"
     if result.warnings:
         doubts = [f"- {said(one.message)}" for one in result.warnings[: detail.warnings]]
         if more := len(result.warnings) - len(doubts):
@@ -82,6 +87,12 @@ def _table(result: Result) -> Iterator[str]:
             yield f"| {CATEGORIES[category]} | {_text.percent(ns, result.basis_ns, 1)} | {bar} |"
 
 
+def _note(text: str) -> str:
+    """The user's own links stay links."""
+    parts = phrases.URL.split(text)
+    return "".join(f"<{part}>" if n % 2 else _escaped(part) for n, part in enumerate(parts))
+
+
 def _sentence(text: str) -> str:
     # Some ticket systems read no code spans, so a name that looks like HTML is escaped instead.
     return "".join(
@@ -92,4 +103,5 @@ def _sentence(text: str) -> str:
 
 def _escaped(text: str) -> str:
     line = _text.printable(re.sub(r"[\r\n\t]+", " ", text))
+    line = _REFERENCE.sub("\u200b", line)
     return _SPECIAL.sub(r"\\\g<0>", line).translate(_ENTITIES)

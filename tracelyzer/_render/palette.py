@@ -14,8 +14,8 @@ COLOURS = {
 }
 HOST_FILLS = {
     "Running host code": "#D5CCEE",
-    "In a CUDA call": "#6B56B0",
-    "Not running": "#80808033",
+    "Launch or CUDA call": "#6B56B0",
+    "Blocked or waiting": "#80808033",
 }
 RUNNING, LAUNCHING, BLOCKED = HOST_FILLS.values()
 THREAD_FILLS = {

@@ -7,6 +7,7 @@ from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, ENGINE_NAMES, LOST_CATEGORIES, category_of
 from tracelyzer._result import Job, Phase, Result
 
+URL = re.compile(r"(https?://[A-Za-z0-9][\w./%?=&#:~+,-]*[\w/])")
 _FLAG = re.compile(r"(?<![\w-])(--[a-z][a-z0-9-]*(?:=[\w,-]*\w| '[^']*')?)")
 
 
@@ -65,7 +66,7 @@ def phase_name(phase: Phase) -> str:
 
 def thin_coverage(result: Result) -> str | None:
     in_steps = sum(step.duration_ns for step in result.steps)
-    if not in_steps or 2 * in_steps >= result.basis_ns:
+    if not in_steps or 4 * in_steps >= 3 * result.basis_ns:
         return None
     return f"Steps cover only {_text.percent(in_steps, result.basis_ns)} of the GPU time analysed."
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tracelyzer._options import STDOUT, Outputs
 from tracelyzer._privacy import without_homes
-from tracelyzer._render import html, markdown, terminal
+from tracelyzer._render import html, markdown, phrases, terminal
 from tracelyzer._render.files import write_output
 from tracelyzer._result import Result
 
@@ -41,7 +41,8 @@ def publish(result: Result, outputs: Outputs) -> None:
 
 
 def _context(text: str) -> str | None:
-    return without_homes(text.encode(errors="replace").decode()).strip() or None
+    parts = phrases.URL.split(text.encode(errors="replace").decode().strip())
+    return "".join(part if n % 2 else without_homes(part) for n, part in enumerate(parts)) or None
 
 
 def _opened(report: Path) -> bool:

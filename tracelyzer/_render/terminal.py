@@ -112,7 +112,7 @@ def _breakdown(result: Result, ascii_only: bool) -> Table:
     for category, ns in result.totals_ns.items():
         counted = category != "no_demand"
         if ns:
-            length = round(_BAR_WIDTH * ns / result.basis_ns) if counted else 0
+            length = round(_BAR_WIDTH * ns / max(result.basis_ns, ns)) if counted else 0
             time_lost = _text.duration(ns)
             table.add_row(
                 CATEGORIES[category],

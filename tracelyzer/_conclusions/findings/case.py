@@ -159,7 +159,9 @@ class Case:
             title=title,
             lost_ns=int(claim.ns),
             ranks=ranks or claim.ranks,
-            steps=sorted(step for step, ns in by_step if ns >= 0.01 * by_step[0][1]),
+            steps=sorted(step for step, ns in by_step if ns >= 0.01 * by_step[0][1])
+            if 10 * sum(ns for _, ns in by_step) >= claim.ns
+            else [],
             confidence="low" if category == "unknown" else confidence,
             evidence=list(filter(None, said)),
             functions=[
