@@ -20,9 +20,9 @@ from tests.simulator import Scenario, simulate
 from tracelyzer._saved import load_result
 
 RUNS = {
-    "1 rank": Scenario(tp=1, layers=32, steps=1950, slow_hosts={0: 12}),
-    "8 ranks": Scenario(tp=8, layers=32, steps=195, slow_hosts={2: 14}),
-    "64 ranks": Scenario(tp=8, dp=8, layers=32, steps=25, slow_hosts={2: 14}),
+    "1 rank": Scenario(tp=1, layers=32, steps=1980, slow_hosts={0: 12}),
+    "8 ranks": Scenario(tp=8, layers=32, steps=198, slow_hosts={2: 14}),
+    "64 ranks": Scenario(tp=8, dp=8, layers=32, steps=26, slow_hosts={2: 14}),
 }
 OPENINGS = 5
 KEYS = ["0", *["+", "ArrowRight"] * 18, *["-", "ArrowLeft"] * 18]

@@ -118,6 +118,14 @@ def test_from_afar_a_pixel_stacks_the_causes_by_their_shares(show, analyse):
     assert (column.count(GREEN), column.count(ORANGE)) == (4, 12)
 
 
+def test_of_many_ranks_it_opens_on_the_late_one(show, analyse):
+    page = show(analyse(*simulate(Scenario(tp=40, steps=2, layers=1, stalls={25: 900})).traces))
+    page.locator("#lanes-box").scroll_into_view_if_needed()
+    box = page.locator("#lanes-box").bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2 + 20)
+    expect(page.locator("#chosen")).to_contain_text("Rank 25, ")
+
+
 def test_hovering_names_an_event(show, late):
     page = show(late, ROUND)
     page.hover("#canvas", position=place(page, 0.6, 3))

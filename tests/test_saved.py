@@ -11,6 +11,7 @@ import tracelyzer
 from tests.conftest import ROOT, STORED
 
 SAMPLE = ROOT / "sample_traces" / "simulated-starved-rank"
+REPORT = gzip.decompress((STORED / "1.html.gz").read_bytes())
 SCHEMA = json.loads((ROOT / "docs" / "result.schema.json").read_bytes())
 
 
@@ -37,7 +38,7 @@ def test_results_follow_the_schema(sample):
 
 @pytest.mark.parametrize("name", sorted(path.name for path in STORED.glob("[0-9]*")))
 def test_what_each_format_stored_opens_whole(command, tmp_path, name):
-    stored = json.loads((STORED / name).with_suffix(".json").read_bytes())
+    stored = json.loads((STORED / f"{name.partition('.')[0]}.json").read_bytes())
     done = command("report", STORED / name, "-o", "new.html", "--json", "-")
     assert holds(json.loads(done.stdout), stored)
     assert stored["note"] in (tmp_path / "new.html").read_text(encoding="utf-8")
@@ -59,11 +60,11 @@ def test_a_title_and_a_note_can_be_changed_or_removed(command):
 
 
 def test_the_saved_report_is_never_overwritten(command, tmp_path):
-    (saved := tmp_path / "run-report.html").write_bytes(before := (STORED / "1.html").read_bytes())
+    (saved := tmp_path / "run-report.html").write_bytes(REPORT)
     assert command("report", saved).exit_code == 0
     assert (tmp_path / "run-again-report.html").exists()
     assert "part of the input" in command("report", saved, "-o", saved).stderr
-    assert saved.read_bytes() == before
+    assert saved.read_bytes() == REPORT
 
 
 def changed(change):
@@ -78,7 +79,7 @@ def changed(change):
         (lambda: b"", "neither a result"),
         (lambda: b'{"traceEvents": []}', "give traces to tracelyzer analyze"),
         (lambda: (STORED / "1.json").read_bytes()[:9000], "damaged"),
-        (lambda: (STORED / "1.html").read_bytes()[:9000], "cut short"),
+        (lambda: REPORT[:9000], "cut short"),
         (lambda: changed(lambda it: it.update(schema_version=99)), "upgrade tracelyzer"),
         (lambda: changed(lambda it: it.pop("verdict")), "verdict"),
         (lambda: changed(lambda it: it.update(jobs=[])), "damaged"),

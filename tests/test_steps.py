@@ -161,6 +161,17 @@ def test_the_layout(analyse, layout, lists):
     assert (job.tensor_parallel, job.pipeline_stages, job.data_parallel) == layout
 
 
+def test_replicas_in_lockstep_do_not_make_a_tensor_group_that_no_trace_states(analyse):
+    result = analyse(*simulate(Scenario(tp=2, dp=16, layers=1, steps=4)).traces)
+    assert max(len(one.ranks) for one in result.collectives) > 2
+    assert result.jobs[0].tensor_parallel == 2
+
+
+def test_a_benchmark_of_the_link_has_no_layout(real_traces):
+    (job,) = tracelyzer.analyze(real_traces / "nsys" / "nccl-9rank").jobs
+    assert job.tensor_parallel is None
+
+
 @pytest.fixture(scope="module")
 def stalled(tmp_path_factory):
     """Rank 1 collects garbage in the prefill steps alone."""

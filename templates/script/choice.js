@@ -3,7 +3,9 @@
 let choice = null;
 
 function choose(event) {
-  choice = event ? { ...event, launch: launchOf(event), launched: launchedBy(event), members: membersOf(event) } : null;
+  choice = event
+    ? { ...event, launch: launchOf(event), launched: launchedBy(event), members: membersOf(event) }
+    : null;
   showDetails();
 }
 
@@ -48,7 +50,8 @@ function goTo(event) {
   const [start, end, shown] = [startOf(event), endOf(event), view.to - view.from];
   const own = Math.max(end - start, run.tick);
   const length = clamp(shown, own * 1.2, own * 200);
-  if (start < view.from || end > view.to || length !== shown) showTime((start + end - length) / 2, (start + end + length) / 2);
+  if (start < view.from || end > view.to || length !== shown)
+    showTime((start + end - length) / 2, (start + end + length) / 2);
   const { y } = rowOf(event.lane);
   reveal(y, Math.min(y + 7 * ROW, bands[event.lane.process.number].bottom));
 }
@@ -57,7 +60,10 @@ function goTo(event) {
 function fitChoice() {
   const events = [choice, choice.launch, ...choice.launched, ...choice.members].filter(Boolean);
   const ends = events.reduce((most, one) => Math.max(most, endOf(one)), -Infinity);
-  showAround(events.reduce((least, one) => Math.min(least, startOf(one)), Infinity), ends);
+  showAround(
+    events.reduce((least, one) => Math.min(least, startOf(one)), Infinity),
+    ends,
+  );
 }
 
 /** The middle of what is in view of the choice, or of the view. */

@@ -21,8 +21,11 @@ function headLines(event, letters) {
   const share = shareOf(lane, at);
   const facts = [
     `${lane.process.name}, ${lane.label}`,
-    lane.kind === "gpu" && `charged to ${key.categories[key.causes[lane.process.label[at]].category]}`,
-    share ? `${Math.round(100 * share)}% of a thinned stretch of ${duration(length)}` : duration(length),
+    lane.kind === "gpu" &&
+      `charged to ${key.categories[key.causes[lane.process.label[at]].category]}`,
+    share
+      ? `${Math.round(100 * share)}% of a thinned stretch of ${duration(length)}`
+      : duration(length),
     `at ${instant(startOf(event), Math.max(length / 100, run.tick))}`,
   ];
   const collective = collectiveOf(event);
@@ -30,7 +33,8 @@ function headLines(event, letters) {
   return [
     line(strong(shortened(nameOf(event), letters))),
     line(facts.filter(Boolean).join(" · ")),
-    parts.length && line(capitalised(parts.map((part) => `${part} ${duration(collective[part])}`).join(", "))),
+    parts.length &&
+      line(capitalised(parts.map((part) => `${part} ${duration(collective[part])}`).join(", "))),
   ].filter(Boolean);
 }
 
@@ -45,7 +49,13 @@ function showTip(event, x, y) {
 
 function showDetails() {
   if (!choice) return $("chosen").replaceChildren();
-  const words = element("div", "", ...headLines(choice, 300), ...collectiveLines(), ...launchLines());
+  const words = element(
+    "div",
+    "",
+    ...headLines(choice, 300),
+    ...collectiveLines(),
+    ...launchLines(),
+  );
   const beside = choice.members.length > 1 ? membersTable() : element("div", "", ...stackLines());
   $("chosen").replaceChildren(words, beside);
 }
@@ -64,7 +74,8 @@ function lateMember() {
 function collectiveLines() {
   const own = collectiveOf(choice);
   if (!own) return [];
-  if (own.members < 2) return [line("No other rank's record matches it, so who was late is unknown.")];
+  if (own.members < 2)
+    return [line("No other rank's record matches it, so who was late is unknown.")];
   const [longest, late] = [longestWait(), lateMember()];
   const cause = key.causes[longest?.cause];
   const among = own.complete ? "" : ", of the ranks that recorded it";
@@ -76,20 +87,33 @@ function collectiveLines() {
       )
     : line(`No rank waited${among}.`);
   const absent = own.members - choice.members.length;
-  return [verdict, absent > 0 && line(`${counted(absent, "more rank")} took part, not drawn here.`)];
+  return [
+    verdict,
+    absent > 0 && line(`${counted(absent, "more rank")} took part, not drawn here.`),
+  ];
 }
 
 function membersTable() {
   const late = lateMember();
-  const row = (tag, className, cells) => element("tr", className, ...cells.map((text) => element(tag, "", text)));
+  const row = (tag, className, cells) =>
+    element("tr", className, ...cells.map((text) => element(tag, "", text)));
   const first = Math.min(...choice.members.map(startOf));
   const inOrder = [...choice.members].sort((one, other) => (other === late) - (one === late));
   const body = inOrder.map((member) => {
     const { wait, unexplained, transfer } = collectiveOf(member);
     const times = [startOf(member) - first, wait, unexplained, transfer].map(duration);
-    return row("td", member === late && "culprit", [member.lane.process.name + (member === late ? ", late" : ""), ...times]);
+    return row("td", member === late && "culprit", [
+      member.lane.process.name + (member === late ? ", late" : ""),
+      ...times,
+    ]);
   });
-  const head = row("th", "", ["Rank", "Arrived after the first", "Wait", "Unexplained", "Transfer"]);
+  const head = row("th", "", [
+    "Rank",
+    "Arrived after the first",
+    "Wait",
+    "Unexplained",
+    "Transfer",
+  ]);
   const table = element("table", "", element("thead", "", head), element("tbody", "", ...body));
   return Object.assign(element("div", "scroll", table), { tabIndex: 0 });
 }
@@ -105,7 +129,8 @@ function launchLines() {
     });
     return [line("Launched by ", code(nameOf(launch)), delay, show)];
   }
-  if (lane.kind === "stream") return [line("Its launch was not recorded, or is on a thread that is not drawn.")];
+  if (lane.kind === "stream")
+    return [line("Its launch was not recorded, or is on a thread that is not drawn.")];
   if (launched.length) {
     const count = `It launched ${launched.length > 1 ? `${counted(launched.length, "operation")}, first ` : ""}`;
     const show = button("Show on the GPU", () => goTo(launched[0]));
@@ -120,10 +145,17 @@ function stackLines() {
   const { lane, at } = event;
   if (lane.kind === "steps" || lane.kind === "stream" || shareOf(lane, at)) return [];
   const [start, end] = [startOf(event), endOf(event)];
-  const holds = (one) => 2 * (Math.min(endOf(one), end) - Math.max(startOf(one), start)) >= end - start;
+  const holds = (one) =>
+    2 * (Math.min(endOf(one), end) - Math.max(startOf(one), start)) >= end - start;
   const isAbove = (one) => lane.kind !== "stack" || one.lane.first < lane.first;
-  const frames = stackAt(lane.process, (start + end) / 2, lane.label).filter(holds).filter(isAbove);
-  const items = frames.slice(-SHOWN_FRAMES).map((one) => element("li", "name", shortened(nameOf(one), 75)));
+  const frames = stackAt(lane.process, (start + end) / 2, lane.label)
+    .filter(holds)
+    .filter(isAbove);
+  const items = frames
+    .slice(-SHOWN_FRAMES)
+    .map((one) => element("li", "name", shortened(nameOf(one), 75)));
   const heading = lane.ofCauses ? "For most of it the host was in" : "Called from";
-  return items.length ? [line(`${heading}, innermost first:`), element("ol", "", ...items.reverse())] : [];
+  return items.length
+    ? [line(`${heading}, innermost first:`), element("ol", "", ...items.reverse())]
+    : [];
 }

@@ -1,4 +1,4 @@
-// Draws the rows in view, and the map of the whole run. Lengths are CSS pixels.
+// Draws the rows in view, with their names and the axis. Lengths are CSS pixels.
 
 const LETTER = 6.05;
 const NAME_FONT = "10px ui-monospace, monospace";
@@ -7,7 +7,6 @@ const BOLD_FONT = "bold 12px system-ui, sans-serif";
 const easel = element("canvas");
 let frame = 0;
 let picture = null;
-let mapPicture = null;
 
 function redraw() {
   frame ||= requestAnimationFrame(() => {
@@ -20,8 +19,11 @@ function redraw() {
 }
 
 function cleared(canvas, width, height) {
-  const [across, down] = [width, height].map((length) => Math.max(Math.round(length * devicePixelRatio), 1));
-  if (canvas.width !== across || canvas.height !== down) [canvas.width, canvas.height] = [across, down];
+  const [across, down] = [width, height].map((length) =>
+    Math.max(Math.round(length * devicePixelRatio), 1),
+  );
+  if (canvas.width !== across || canvas.height !== down)
+    [canvas.width, canvas.height] = [across, down];
   const pen = canvas.getContext("2d", { willReadFrequently: true });
   pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
   pen.clearRect(0, 0, width, height);
@@ -36,7 +38,12 @@ function write(pen, text, x, y, colour, align = "left") {
 }
 
 function drawLanes(theme) {
-  const [left, width, height, scrolled] = [gutter(), box.clientWidth, box.clientHeight, Math.round(box.scrollTop)];
+  const [left, width, height, scrolled] = [
+    gutter(),
+    box.clientWidth,
+    box.clientHeight,
+    Math.round(box.scrollTop),
+  ];
   $("canvas").style.height = `${height}px`;
   const scale = plotWidth() / (view.to - view.from);
   const scene = {
@@ -49,7 +56,9 @@ function drawLanes(theme) {
   scene.pen.font = NAME_FONT;
   scene.rows.forEach((row) => drawThinned(scene, row));
   if (matches) drawMatches(scene);
-  scene.rows.forEach((row, number) => long[number].reduce((free, at) => drawName(scene, row, at, free), left));
+  scene.rows.forEach((row, number) =>
+    long[number].reduce((free, at) => drawName(scene, row, at, free), left),
+  );
   if (view.mark) drawMark(scene);
   if (choice) drawChoice(scene);
   drawGutter(scene);
@@ -97,7 +106,9 @@ function drawName({ pen, theme, x, y }, { lane, y: top }, at, free) {
   const text = shortened(name, room);
   const parts = [];
   eachPart(lane, at, (_start, until, fill) => parts.push([x(until), fills[fill]]));
-  const under = parts.filter(([until], n) => until > from && (parts[n - 1]?.[0] ?? 0) < from + text.length * LETTER);
+  const under = parts.filter(
+    ([until], n) => until > from && (parts[n - 1]?.[0] ?? 0) < from + text.length * LETTER,
+  );
   const plain = under.length === 1 && !under[0][1].striped;
   if (!plain) {
     pen.fillStyle = theme.card;
@@ -124,66 +135,16 @@ function drawThinned({ pen, theme, x, y }, { lane, y: top }) {
     const length = edges[n + 1] - edges[n];
     pen.fillStyle = "#80808018";
     if (length > 1) pen.fillRect(edges[n], y(top), length, ROW - 1);
-    if (length > 70) write(pen, "thinned", edges[n] + length / 2, y(top) + ROW / 2, theme.muted, "center");
+    if (length > 70)
+      write(pen, "thinned", edges[n] + length / 2, y(top) + ROW / 2, theme.muted, "center");
   }
-}
-
-function drawMatches({ pen, theme, left, width, height, scale, x, y, rows }) {
-  pen.fillStyle = `${theme.card}cc`;
-  pen.fillRect(left, 0, width, height);
-  for (const { lane, places } of matches) {
-    const row = rowOf(lane);
-    if (!rows.includes(row)) continue;
-    const { start, end, reach, fill } = lane.process;
-    const from = (time, low) => bisect(low, places.length, (n) => reach[places[n]] >= time);
-    // At most one for each pixel.
-    for (let n = from(view.from, 0), at; start[(at = places[n])] <= view.to; n = from(end[at] + 1 / scale, n + 1)) {
-      const { colour } = fills[fill[at]];
-      pen.fillStyle = fill[at] === paints.blocked ? theme.line : colour;
-      pen.fillRect(x(start[at]), y(row.y), Math.max(x(end[at]) - x(start[at]), 1.5), ROW - 1);
-    }
-  }
-}
-
-function drawMark({ pen, theme, height, x }) {
-  pen.fillStyle = theme.ink;
-  for (const time of view.mark) {
-    for (let top = AXIS; top < height; top += 8) pen.fillRect(Math.round(x(time)) - 0.5, top, 1.5, 5);
-  }
-}
-
-function drawChoice(scene) {
-  const { pen, theme, x, y } = scene;
-  const corner = (event) => [x(startOf(event)), y(rowOf(event.lane)?.y ?? -ROW)];
-  const launches = choice.launch ? [[choice.launch, choice]] : choice.launched.slice(0, 1).map((one) => [choice, one]);
-  pen.strokeStyle = theme.ink;
-  pen.lineWidth = 1.5;
-  pen.beginPath();
-  for (const [call, operation] of launches) {
-    const [[fromX, fromY], [toX, toY]] = [corner(call), corner(operation)];
-    pen.moveTo(fromX, fromY + ROW - 1);
-    pen.bezierCurveTo(fromX, toY, toX, fromY + ROW, toX, toY);
-  }
-  pen.stroke();
-  for (const event of [choice, choice.launch, ...choice.launched.slice(0, 2000), ...choice.members].filter(Boolean)) {
-    const [left, top] = corner(event);
-    pen.strokeRect(left, top - 0.5, Math.max(x(endOf(event)) - left, 2), ROW);
-  }
-  const late = lateMember();
-  if (late) drawFlag(scene, "late", ...corner(late));
-}
-
-function drawFlag({ pen, theme }, text, x, y) {
-  pen.font = BOLD_FONT;
-  const length = pen.measureText(text).width + 10;
-  pen.fillStyle = theme.ink;
-  pen.fillRect(x - length - 2, y - 1, length, ROW + 1);
-  write(pen, text, x - 7, y + ROW / 2, theme.card, "right");
 }
 
 function drawGutter({ pen, theme, left, width, height, y, rows }) {
   pen.clearRect(0, 0, left, height);
-  for (const { process, top, bottom } of bands.filter((one) => y(one.bottom) > AXIS && y(one.top) < height)) {
+  for (const { process, top, bottom } of bands.filter(
+    (one) => y(one.bottom) > AXIS && y(one.top) < height,
+  )) {
     pen.fillStyle = theme.line;
     pen.fillRect(0, y(bottom) + 1.5, width, 1);
     if (process === processOf(view.rank) && bands.length > 1) {
@@ -194,11 +155,13 @@ function drawGutter({ pen, theme, left, width, height, y, rows }) {
     pen.font = BOLD_FONT;
     write(pen, `${view.levels[process.number] ? "▾" : "▸"} ${process.name}`, 5, line, theme.ink);
     pen.font = SMALL_FONT;
-    if (run.culprits.includes(process.rank) && left > 130) write(pen, "culprit", 17, line + ROW, theme.ink);
+    if (run.culprits.includes(process.rank) && left > 130)
+      write(pen, "culprit", 17, line + ROW, theme.ink);
   }
   rows.forEach(({ lane, y: top }, number) => {
     const repeated = lane.kind === "stack" && rows[number - 1]?.lane.label === lane.label;
-    if (!repeated) write(pen, shortened(lane.label, 14), left - 6, y(top) + ROW / 2, theme.muted, "right");
+    if (!repeated)
+      write(pen, shortened(lane.label, 14), left - 6, y(top) + ROW / 2, theme.muted, "right");
   });
 }
 
@@ -209,32 +172,16 @@ function drawAxis({ pen, theme, width, scale, x }) {
   pen.font = SMALL_FONT;
   for (let time = Math.ceil(view.from / step) * step; time <= view.to; time += step) {
     const text = instant(time, step);
-    write(pen, x(time) + pen.measureText(text).width + 4 < width ? text : "", x(time) + 4, AXIS / 2, theme.muted);
+    write(
+      pen,
+      x(time) + pen.measureText(text).width + 4 < width ? text : "",
+      x(time) + 4,
+      AXIS / 2,
+      theme.muted,
+    );
     pen.fillRect(x(time), 5, 1, AXIS - 5);
   }
   write(pen, `${duration(view.to - view.from)} in view`, 5, AXIS / 2, theme.muted);
   pen.fillStyle = theme.line;
   pen.fillRect(0, AXIS - 1, width, 1);
-}
-
-/** All ranks' GPU time over the whole run, with what is out of view paled. */
-function drawMap(theme) {
-  const { clientWidth: width, clientHeight: height } = $("map");
-  const pen = cleared($("map"), width, height);
-  if (mapPicture?.width !== width) {
-    const all = (kind) => run.processes.map((process) => laneOf(process, kind)).filter(Boolean);
-    const lanes = all("gpu").length ? all("gpu") : all("cpu");
-    const cover = new Cover(width, run.start, run.end);
-    lanes.forEach((lane) => cover.addLane(lane, Infinity));
-    mapPicture = new ImageData(width, height);
-    cover.paint(mapPicture, 0, height, [...fills.keys()], lanes.length);
-  }
-  place(pen, mapPicture, 0);
-  const [from, to] = [view.from, view.to].map((time) => clamp((time - run.start) / (run.end - run.start), 0, 1) * width);
-  pen.fillStyle = `${theme.card}80`;
-  pen.fillRect(0, 0, from, height);
-  pen.fillRect(to, 0, width, height);
-  pen.strokeStyle = theme.ink;
-  pen.lineWidth = 2;
-  pen.strokeRect(from + 1, 1, Math.max(to - from - 2, 1), height - 2);
 }

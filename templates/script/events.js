@@ -18,7 +18,8 @@ async function unpack({ rows, widths, data }) {
     const column = new Float64Array(rows);
     for (let row = 0; width && row < rows; row++) {
       let value = 0;
-      for (let plane = width - 1; plane >= 0; plane--) value = value * 256 + planes[plane * rows + row];
+      for (let plane = width - 1; plane >= 0; plane--)
+        value = value * 256 + planes[plane * rows + row];
       column[row] = planes[row] & 1 ? -(value + 1) / 2 : value / 2;
     }
     return column;
@@ -33,7 +34,9 @@ function summed(column) {
 async function loadRun() {
   const { type, textContent } = $("tracelyzer-result");
   const plain = type === "application/json";
-  const result = plain ? JSON.parse(textContent) : await (await inflate(textContent, "gzip")).json();
+  const result = plain
+    ? JSON.parse(textContent)
+    : await (await inflate(textContent, "gzip")).json();
   const { timeline } = result;
   Object.assign(run, {
     start: timeline.start_ns,
@@ -61,8 +64,21 @@ async function loadProcess(packed, number) {
   const process = {
     ...{ number, rank: packed.rank, name: packed.label, exact: packed.exact_ns },
     ...{ start, end, reach: end.slice(), link: summed(link), collectiveAt },
-    ...{ label: new Int32Array(label), style: new Uint8Array(style), fill: new Uint8Array(style.length) },
-    collectives: { event, instance: summed(instance), members, complete, lateRank, wait, unexplained, cause },
+    ...{
+      label: new Int32Array(label),
+      style: new Uint8Array(style),
+      fill: new Uint8Array(style.length),
+    },
+    collectives: {
+      event,
+      instance: summed(instance),
+      members,
+      complete,
+      lateRank,
+      wait,
+      unexplained,
+      cause,
+    },
   };
   let first = 0;
   process.lanes = packed.lanes.map(({ kind, label, events }) => {
@@ -70,7 +86,8 @@ async function loadProcess(packed, number) {
     lane.ofCauses = kind === "cpu" || kind === "gpu";
     // Events may overlap, so a search by time goes by the latest end so far.
     const { reach } = process;
-    for (let at = lane.first + 1; at < lane.last; at++) reach[at] = Math.max(reach[at], reach[at - 1]);
+    for (let at = lane.first + 1; at < lane.last; at++)
+      reach[at] = Math.max(reach[at], reach[at - 1]);
     return lane;
   });
   return process;
@@ -114,11 +131,14 @@ const processOf = (rank) => run.processes.find((one) => rank !== null && one.ran
 /** In a thinned stretch, the share of its bin that a cause has. Otherwise 0. */
 const shareOf = (lane, at) => (lane.ofCauses ? lane.process.link[at] / 1000 : 0);
 
-const causeName = ({ text }, waiting) => (waiting ? `Waiting for another rank: ${text}` : capitalised(text));
+const causeName = ({ text }, waiting) =>
+  waiting ? `Waiting for another rank: ${text}` : capitalised(text);
 
 function nameOf({ lane, at }) {
   const { label, style } = lane.process;
-  return lane.ofCauses ? causeName(key.causes[label[at]], style[at]) : run.names[label[at] & 1][label[at] >> 1];
+  return lane.ofCauses
+    ? causeName(key.causes[label[at]], style[at])
+    : run.names[label[at] & 1][label[at] >> 1];
 }
 
 /** What is known of the collective that an event is part of, or null. */
@@ -136,6 +156,8 @@ function collectiveOf({ lane, at }) {
 /** The host's open spans at a time, outermost first. */
 function stackAt(process, time, thread) {
   const lanes = process.lanes.filter((lane) => lane.kind === "stack");
-  const own = lanes.filter((lane) => lane.label === (thread?.startsWith("Thread") ? thread : lanes[0].label));
+  const own = lanes.filter(
+    (lane) => lane.label === (thread?.startsWith("Thread") ? thread : lanes[0].label),
+  );
   return own.map((lane) => eventNear(lane, time, 0)).filter(Boolean);
 }

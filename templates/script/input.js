@@ -29,14 +29,17 @@ function pointedAt({ offsetX, offsetY }) {
   const y = offsetY < AXIS ? -1 : offsetY + box.scrollTop;
   const pixel = (view.to - view.from) / plotWidth();
   const time = view.from + Math.max(offsetX - gutter(), 0) * pixel;
-  if (offsetX < gutter()) return { time, process: bands.find((one) => one.top <= y && y < one.bottom)?.process };
+  if (offsetX < gutter())
+    return { time, process: bands.find((one) => one.top <= y && y < one.bottom)?.process };
   const lane = rows.find((row) => row.y <= y && y < row.y + ROW)?.lane;
   return { time, event: lane && eventBehind(lane, time, NEAR_PIXELS * pixel) };
 }
 
 /** Runs an action of the user's, and then shows and stores the view. */
 function on(target, type, action) {
-  target.addEventListener(type, (event) => action(event) === false || changed(), { passive: false });
+  target.addEventListener(type, (event) => action(event) === false || changed(), {
+    passive: false,
+  });
 }
 
 function listenToPointer(canvas) {
@@ -44,7 +47,13 @@ function listenToPointer(canvas) {
   canvas.addEventListener("pointerdown", (event) => {
     if (event.button) return;
     canvas.setPointerCapture(event.pointerId);
-    drag = { x: event.clientX, y: event.clientY, from: view.from, top: box.scrollTop, moved: false };
+    drag = {
+      x: event.clientX,
+      y: event.clientY,
+      from: view.from,
+      top: box.scrollTop,
+      moved: false,
+    };
   });
   on(canvas, "pointermove", (event) => {
     const { process, event: pointed } = drag ? {} : pointedAt(event);
@@ -66,10 +75,14 @@ function listenToPointer(canvas) {
   canvas.addEventListener("pointerleave", () => showTip(null));
   on(canvas, "dblclick", (event) => Boolean(pointedAt(event).event && choice) && fitChoice());
   on(canvas, "wheel", (event) => {
-    const [across, down] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? 30 : 1));
+    const [across, down] = [event.deltaX, event.deltaY].map(
+      (delta) => delta * (event.deltaMode ? 30 : 1),
+    );
     showTip(null);
-    if (event.ctrlKey || event.metaKey) zoom(Math.exp(clamp(down, -50, 50) / 120), pointedAt(event).time);
-    else if (event.shiftKey || Math.abs(across) > Math.abs(down)) panBy((across || down) / plotWidth());
+    if (event.ctrlKey || event.metaKey)
+      zoom(Math.exp(clamp(down, -50, 50) / 120), pointedAt(event).time);
+    else if (event.shiftKey || Math.abs(across) > Math.abs(down))
+      panBy((across || down) / plotWidth());
     else if (box.scrollHeight <= box.clientHeight) return false;
     else return;
     event.preventDefault();
@@ -80,7 +93,11 @@ function listenToMap(map) {
   const centre = (event) => {
     if (event.buttons !== 1) return false;
     map.setPointerCapture(event.pointerId);
-    pan(run.start + (event.offsetX / map.clientWidth) * (run.end - run.start) - (view.from + view.to) / 2);
+    pan(
+      run.start +
+        (event.offsetX / map.clientWidth) * (run.end - run.start) -
+        (view.from + view.to) / 2,
+    );
   };
   on(map, "pointerdown", centre);
   on(map, "pointermove", centre);
@@ -88,7 +105,8 @@ function listenToMap(map) {
 
 function listenToControls() {
   on(box, "keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(KEYS, event.key)) return false;
+    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(KEYS, event.key))
+      return false;
     event.preventDefault();
     KEYS[event.key]();
   });

@@ -35,7 +35,8 @@ if (key) {
     await loadRun();
     startTimeline();
   } catch (error) {
-    $("inert").textContent = `This browser cannot open the interactive timeline (${error.message}).`;
+    $("inert").textContent =
+      `This browser cannot open the interactive timeline (${error.message}).`;
     $("inert").hidden = false;
   }
 }

@@ -15,7 +15,8 @@ function eachPart(lane, at, add) {
   const waited = Math.min(start[at] + collectives.wait[row] * run.tick, end[at]);
   const began = Math.min(waited + collectives.unexplained[row] * run.tick, end[at]);
   const cause = collectives.cause[row];
-  if (waited > start[at]) add(start[at], waited, cause < 0 ? paints.unblamedWait : paints.wait[cause], 1);
+  if (waited > start[at])
+    add(start[at], waited, cause < 0 ? paints.unblamedWait : paints.wait[cause], 1);
   if (began > waited) add(waited, began, paints.unexplained, 1);
   add(began, end[at], fill[at], 1);
 }
@@ -41,7 +42,8 @@ function sumBlocks(lane) {
   const sumsOf = (one) => (sums[one] ??= new Float64Array(count + 1));
   for (let at = lane.first; at < lane.last; at++) {
     const block = (((at - lane.first) / BLOCK) | 0) + 1;
-    if (collectiveAt[at] < 0 && !(lane.ofCauses && link[at])) sumsOf(fill[at])[block] += end[at] - start[at];
+    if (collectiveAt[at] < 0 && !(lane.ofCauses && link[at]))
+      sumsOf(fill[at])[block] += end[at] - start[at];
     else sumParts(lane, at, sumsOf, block);
   }
   lane.sums = sums.map((one) => one && summed(one));
@@ -82,16 +84,20 @@ class Cover {
     const [low, high] = within(lane, this.from, this.to);
     const long = [];
     const blur = BLUR / this.scale;
-    for (let block = ((low - lane.first) / BLOCK) | 0; lane.first + block * BLOCK < high; ) {
+    for (let block = ((low - lane.first) / BLOCK) | 0; lane.first + block * BLOCK < high;) {
       const first = lane.first + block * BLOCK;
       let blocks = 0;
-      for (let more = 1; first + more * BLOCK <= high && reach[first + more * BLOCK - 1] - start[first] < blur; ) {
+      for (
+        let more = 1;
+        first + more * BLOCK <= high && reach[first + more * BLOCK - 1] - start[first] < blur;
+      ) {
         blocks = more;
         more *= 2;
       }
       const last = first + (blocks || 1) * BLOCK;
       const next = block + (blocks || 1);
-      if (blocks) this.addSums(lane, block, next, start[first], Math.max(reach[last - 1], start[first] + 1));
+      if (blocks)
+        this.addSums(lane, block, next, start[first], Math.max(reach[last - 1], start[first] + 1));
       block = next;
       if (blocks) continue;
       for (let at = Math.max(first, low), stop = Math.min(last, high); at < stop; at++) {

@@ -12,8 +12,10 @@ const gutter = () => (box.clientWidth < 600 ? 116 : 168);
 const plotWidth = () => Math.max(box.clientWidth - gutter(), 1);
 
 function levelOf(lane) {
-  const alone = lane.kind === "host_collectives" && !laneOf(lane.process, "gpu");
-  return alone ? COMPACT : (LEVEL_OF[lane.kind] ?? STREAMS);
+  const { lanes } = lane.process;
+  const standsIn =
+    !laneOf(lane.process, "gpu") && (lane === lanes[0] || lane.kind === "host_collectives");
+  return standsIn ? COMPACT : (LEVEL_OF[lane.kind] ?? STREAMS);
 }
 
 /** A row is a lane's place, and a band that of all the rows of a process. */
@@ -52,7 +54,7 @@ function openLane(lane) {
 function rowOf(lane) {
   const own = levelOf(lane) <= view.levels[lane.process.number];
   const shown = own ? lane : laneOf(lane.process, lane.kind === "stream" ? "gpu" : "cpu");
-  return rows.find((row) => row.lane === shown);
+  return rows.find((row) => row.lane === (shown ?? lane.process.lanes[0]));
 }
 
 /** Scrolls as little as it can. */
@@ -63,5 +65,7 @@ function reveal(top, bottom) {
 
 function scrollToRank() {
   const band = bands[processOf(view.rank)?.number];
-  if (band) reveal(band.top, Math.min(band.bottom + 4 * ROW, band.top + box.clientHeight));
+  if (!band) return;
+  box.scrollTop = (band.top + band.bottom - box.clientHeight) / 2;
+  reveal(band.top, band.bottom);
 }

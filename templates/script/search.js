@@ -23,21 +23,27 @@ function search(text) {
   });
   matches = wanted ? found.filter(({ places }) => places.length) : null;
   const count = found.reduce((sum, { places }) => sum + places.length, 0);
-  $("found").textContent = wanted && counted(count, "match") + (count ? "; Enter for the next" : "");
+  $("found").textContent =
+    wanted && counted(count, "match") + (count ? "; Enter for the next" : "");
 }
 
 const inTimeOrder = (one, other) =>
-  startOf(one) - startOf(other) || one.lane.process.number - other.lane.process.number || one.at - other.at;
+  startOf(one) - startOf(other) ||
+  one.lane.process.number - other.lane.process.number ||
+  one.at - other.at;
 
 /** Goes to the match after the choice, or before it if `by` is -1, and round at the ends. */
 function stepMatch(by) {
-  const isPast = (event) => (choice ? by * inTimeOrder(event, choice) : by * (startOf(event) - view.from)) > 0;
+  const isPast = (event) =>
+    (choice ? by * inTimeOrder(event, choice) : by * (startOf(event) - view.from)) > 0;
   const nearest = (test) => {
     const firsts = (matches ?? []).map(({ lane, places }) => {
       const nth = (n) => ({ lane, at: places.at(by > 0 ? n : -1 - n) });
       return nth(bisect(0, places.length, (n) => test(nth(n))));
     });
-    return firsts.filter(({ at }) => at !== undefined).sort((one, other) => by * inTimeOrder(one, other))[0];
+    return firsts
+      .filter(({ at }) => at !== undefined)
+      .sort((one, other) => by * inTimeOrder(one, other))[0];
   };
   const next = nearest(isPast) ?? nearest(() => true);
   if (!next) return;

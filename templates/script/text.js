@@ -1,6 +1,11 @@
 // Numbers and names as people read them.
 
-const UNITS = [["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]];
+const UNITS = [
+  ["s", 1e9],
+  ["ms", 1e6],
+  ["µs", 1e3],
+  ["ns", 1],
+];
 
 const unitOf = (ns) => UNITS.find(([, size]) => Math.abs(ns) >= size * 0.9995) ?? UNITS.at(-1);
 

@@ -24,7 +24,7 @@ _ROOM_FOR_CUT_NOTICE = 5000
 _RESULT_PLACE = "<!--result-->"
 _SCRIPTS = [
     *("page", "text", "fills", "events", "view", "rows"),
-    *("pixels", "choice", "search", "draw", "details", "input", "main"),
+    *("pixels", "choice", "search", "draw", "overlays", "map", "details", "input", "main"),
 ]
 _CODE, _UNBROKEN_CODE = Markup("<code>{}</code>"), Markup('<code class="whole">{}</code>')
 _UNBROKEN = 30

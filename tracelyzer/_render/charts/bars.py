@@ -65,7 +65,7 @@ def waiters(matrix: WaitMatrix) -> list[Box]:
             round(n * width, 3),
             round(width, 3),
             "none",
-            _text.ranks(range(first, last + 1)),
+            f"rank {first}" if first == last else f"ranks {first}-{last}",
             "" if n % every else str(first),
         )
         for n, (first, last) in enumerate(matrix.waiters)
