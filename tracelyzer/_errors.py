@@ -11,3 +11,8 @@ class NotATraceError(TraceError):
 
 class NeedsConverterError(TraceError):
     """The file may be sound, but no program here can convert it."""
+
+
+def os_reason(error: OSError) -> str:
+    """For example "permission denied", to follow a file's name."""
+    return (error.strerror or str(error)).lower()

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import msgspec
 
-from tracelyzer._errors import TraceError
+from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._importers import shown
 from tracelyzer._packing import COLLECTIVE_COLUMNS, EVENT_COLUMNS, unpack
 from tracelyzer._result import SCHEMA_VERSION, Result, Timeline
 
+GZIP_BITS = 31
 MOST_EMBEDDED_BYTES = 100_000_000
 """Of JSON in a report, before it is compressed."""
 
 _EMBEDDED = re.compile(rb'<script type="([^"]*)" id="tracelyzer-result">([^<]*)</script>')
-_GZIP = 31
 
 
 class _Stamp(msgspec.Struct):
@@ -28,7 +28,7 @@ def load_result(path: Path) -> Result:
     try:
         return _decode(_document(path.read_bytes()))
     except OSError as error:
-        raise TraceError(f"{shown(path)}: {(error.strerror or str(error)).lower()}") from None
+        raise TraceError(f"{shown(path)}: {os_reason(error)}") from None
     except TraceError as error:
         raise TraceError(f"{shown(path)}: {error}") from None
     except (msgspec.DecodeError, ValueError, RecursionError, zlib.error) as error:
@@ -37,7 +37,7 @@ def load_result(path: Path) -> Result:
 
 def _document(data: bytes) -> bytes:
     if data.startswith(b"\x1f\x8b"):
-        data = zlib.decompress(data, _GZIP)
+        data = zlib.decompress(data, GZIP_BITS)
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # as Windows PowerShell redirects
         data = data.decode("utf-16").encode()
     data = data.removeprefix(b"\xef\xbb\xbf").lstrip()
@@ -47,7 +47,7 @@ def _document(data: bytes) -> bytes:
         if found[1] == b"application/json":
             return found[2]
         packed = base64.b64decode(found[2])
-        return zlib.decompressobj(_GZIP).decompress(packed, MOST_EMBEDDED_BYTES)
+        return zlib.decompressobj(GZIP_BITS).decompress(packed, MOST_EMBEDDED_BYTES)
     if b'content="tracelyzer"' in data[:1000]:
         raise TraceError("the report is cut short, and its result is lost; copy it again")
     raise TraceError(

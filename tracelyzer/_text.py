@@ -55,6 +55,11 @@ def numbered(noun: str, numbers: Iterable[int]) -> str:
     return f"{noun}{'' if len(ordered) == 1 else 's'} {listing(parts, 12)}"
 
 
+def operation(name: str) -> str:
+    """A collective's operation, as a noun."""
+    return name.replace("_", "-").replace("unknown", "collective")
+
+
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 

@@ -78,34 +78,39 @@ class Cover {
     }
   }
 
+  /** How many blocks from the event `first` lie within a blur, by doubling. It may be none. */
+  blurredBlocks({ process: { start, reach } }, first, high) {
+    const blur = BLUR / this.scale;
+    let blocks = 0;
+    for (let more = 1; first + more * BLOCK <= high; more *= 2) {
+      if (reach[first + more * BLOCK - 1] - start[first] >= blur) break;
+      blocks = more;
+    }
+    return blocks;
+  }
+
   /** Returns the lane's events that last `least` or more, other than a thinned stretch's bins. */
   addLane(lane, least) {
     const { start, end, reach, fill, link, collectiveAt } = lane.process;
     const [low, high] = within(lane, this.from, this.to);
     const long = [];
-    const blur = BLUR / this.scale;
-    for (let block = ((low - lane.first) / BLOCK) | 0; lane.first + block * BLOCK < high;) {
+    let block = ((low - lane.first) / BLOCK) | 0;
+    while (lane.first + block * BLOCK < high) {
       const first = lane.first + block * BLOCK;
-      let blocks = 0;
-      for (
-        let more = 1;
-        first + more * BLOCK <= high && reach[first + more * BLOCK - 1] - start[first] < blur;
-      ) {
-        blocks = more;
-        more *= 2;
+      const blocks = this.blurredBlocks(lane, first, high);
+      if (blocks) {
+        const until = Math.max(reach[first + blocks * BLOCK - 1], start[first] + 1);
+        this.addSums(lane, block, block + blocks, start[first], until);
+        block += blocks;
+        continue;
       }
-      const last = first + (blocks || 1) * BLOCK;
-      const next = block + (blocks || 1);
-      if (blocks)
-        this.addSums(lane, block, next, start[first], Math.max(reach[last - 1], start[first] + 1));
-      block = next;
-      if (blocks) continue;
-      for (let at = Math.max(first, low), stop = Math.min(last, high); at < stop; at++) {
+      for (let at = Math.max(first, low), stop = Math.min(first + BLOCK, high); at < stop; at++) {
         const isBin = lane.ofCauses && link[at] !== 0;
         if (isBin || collectiveAt[at] >= 0) eachPart(lane, at, this.addPart);
         else this.add(start[at], end[at], fill[at], 1);
         if (!isBin && end[at] - start[at] >= least) long.push(at);
       }
+      block++;
     }
     return long;
   }

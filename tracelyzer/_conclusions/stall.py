@@ -71,9 +71,7 @@ def _worst_wait(job: RankedJob, culprits: list[int]) -> _Moment | None:
         if len(rows) > 1
         else f"Rank {job.ranks[matches.worker[longest]]}"
     )
-    operation = (
-        waits.table["operation"][late_row].replace("unknown", "collective").replace("_", "-")
-    )
+    operation = _text.operation(waits.table["operation"][late_row])
     cause = CAUSE_NAMES[analysis.blame.leading_cause[longest]]
     reason = "its own GPU work" if cause.startswith("imbalance.") else CAUSES[cause].label
     description = (

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracelyzer._errors import TraceError
-from tracelyzer._importers.formats import is_compressed, reason
+from tracelyzer._errors import TraceError, os_reason
+from tracelyzer._importers.formats import is_compressed
 
 _COMPRESSION_RATIO = 20  # typical of traces; only used to plan the work
 _EXTENSIONS = re.compile(r"(\.(pt|trace|json|sqlite|nsys-rep|qdrep|gz|zst|xz|bz2))+$")
@@ -57,7 +57,7 @@ def find_files(inputs: Sequence[Path]) -> list[InputFile]:
             for file in _files_in(given):
                 found.setdefault(file.path.resolve(), file)
         except OSError as error:
-            raise TraceError(f"{shown(error.filename or given)}: {reason(error)}") from None
+            raise TraceError(f"{shown(error.filename or given)}: {os_reason(error)}") from None
     return list(found.values())
 
 

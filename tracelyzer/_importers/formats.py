@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from isal import igzip, isal_zlib
 
-from tracelyzer._errors import NotATraceError, TraceError
+from tracelyzer._errors import NotATraceError, TraceError, os_reason
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -87,9 +87,5 @@ def unpacked(path: Path) -> Iterator[BinaryIO]:
         if number in (errno.ENOSPC, errno.EDQUOT):  # from what the caller writes
             raise
         if isinstance(error, OSError) and number:
-            raise TraceError(reason(error)) from None
+            raise TraceError(os_reason(error)) from None
         raise TraceError(f"the {name} data is damaged ({error})") from None
-
-
-def reason(error: OSError) -> str:
-    return (error.strerror or str(error)).lower()

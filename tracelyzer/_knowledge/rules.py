@@ -12,7 +12,7 @@ from typing import Any
 
 import polars as pl
 
-from tracelyzer._errors import TraceError
+from tracelyzer._errors import TraceError, os_reason
 
 Patterns = dict[str, list[str]]
 UserRules = dict[str, Patterns]
@@ -101,7 +101,7 @@ def read_user_rules(path: Path, extensible: list[Rules]) -> UserRules:
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise TraceError(f"{path}: {(error.strerror or str(error)).lower()}") from None
+        raise TraceError(f"{path}: {os_reason(error)}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise TraceError(f"{path}: is not TOML: {error}") from None
     sections = {rules.section: rules.labels for rules in extensible}

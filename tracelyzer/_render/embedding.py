@@ -9,10 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from tracelyzer._result import Result
-from tracelyzer._saved import MOST_EMBEDDED_BYTES
+from tracelyzer._saved import GZIP_BITS, MOST_EMBEDDED_BYTES
 
 _ELEMENT = b'<script type="application/%b" id="tracelyzer-result">%b</script>'
-_GZIP = 31
 _FIRST_CUT = 1 << 16
 _LEAST_KEPT = 64
 """Lists that are bounded anyway, such as a row of the wait matrix, are no longer than this."""
@@ -43,7 +42,7 @@ def _fitted(result: Result, room: int) -> Embedded | None:
     # Inside a script element only "<" is special, and JSON can spell it otherwise.
     element = _ELEMENT % (b"json", document.replace(b"<", b"\\u003c"))
     if len(element) > room:
-        element = _ELEMENT % (b"gzip", base64.b64encode(zlib.compress(document, wbits=_GZIP)))
+        element = _ELEMENT % (b"gzip", base64.b64encode(zlib.compress(document, wbits=GZIP_BITS)))
     return Embedded(element.decode(), result.cut_lists) if len(element) <= room else None
 
 

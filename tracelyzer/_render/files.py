@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
 
-from tracelyzer._errors import TraceError
+from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._importers import find_files
 
 
@@ -49,4 +49,4 @@ def writing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _cannot_write(path: Path, error: OSError) -> TraceError:
-    return TraceError(f"cannot write {path}: {(error.strerror or str(error)).lower()}")
+    return TraceError(f"cannot write {path}: {os_reason(error)}")

@@ -142,7 +142,7 @@ def _describe(name: str, rows: pl.DataFrame) -> Iterator[str]:
         rate=pl.col("bus_bytes").sum()
         / pl.col("transfer_length").filter(pl.col("bus_bytes").is_not_null()).sum().clip(1),
     ).row(0, named=True)
-    operation = largest(rows, "operation")[0][0].replace("_", "-").replace("unknown", "collective")
+    operation = _text.operation(largest(rows, "operation")[0][0])
     size = f" for {_text.size(facts['whole_bytes'])}" if facts["whole_bytes"] else ""
     if facts["tokens"] and not size:
         size = f" in steps of {_text.count(round(facts['tokens']), 'token')}"
