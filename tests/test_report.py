@@ -48,6 +48,7 @@ def test_the_report_has_the_verdict_the_ranks_the_figures_and_the_stall(stalled)
     ):
         assert expected in text
     assert "simulated_attention" in text
+    assert text.count("Top kernels and copies") == 20
     assert "4 more ranks not drawn" in text
 
 
