@@ -254,6 +254,8 @@ class Step(Struct, frozen=True):
     ledger_ns: dict[str, int]
     graphed: bool
     warm_up: bool
+    tokens: int | None = None
+    partial: bool = False
 
 
 class Phase(Struct, frozen=True):
@@ -301,6 +303,13 @@ class Moment(Struct, frozen=True):
     end_ns: int
 
 
+class Gain(Struct, frozen=True):
+    change: str
+    speedup: float
+    speedup_low: float
+    speedup_high: float
+
+
 class Finding(Struct, frozen=True):
     id: str
     category: str
@@ -313,6 +322,59 @@ class Finding(Struct, frozen=True):
     functions: list[Function]
     fixes: list[str]
     moment: Moment | None
+    gain: Gain | None = None
+
+
+class PhaseTime(Struct, frozen=True):
+    phase: str
+    median_ns: int
+
+
+class WhatIf(Struct, frozen=True):
+    id: str
+    change: str
+    speedup: float
+    speedup_low: float
+    speedup_high: float
+    phases: list[PhaseTime]
+    bottleneck: Bottleneck
+
+
+class Replay(Struct, frozen=True):
+    measured_ns: int
+    replayed_ns: int
+    inferred_share: float
+    fixed_share: float
+    caveats: list[str]
+
+
+class HostShare(Struct, frozen=True):
+    phase: str | None
+    serial_share: float
+    busy_share: float
+    ceiling: float | None
+
+
+class CurvePoint(Struct, frozen=True):
+    factor: int
+    faster_gpus: float
+    more_gpus: float
+
+
+class Amdahl(Struct, frozen=True):
+    run: HostShare
+    phases: list[HostShare]
+    curve: list[CurvePoint]
+    assumptions: list[str]
+
+
+class Cost(Struct, frozen=True):
+    gpu_hour_price: float
+    gpus: int
+    per_day: float
+    losses_per_day: dict[str, float]
+    findings_per_day: list[float]
+    savings_per_day: dict[str, float]
 
 
 class Observation(Struct, frozen=True):
@@ -408,6 +470,10 @@ class Result(Struct, frozen=True):
     steps: list[Step]
     timeline: Timeline | None
     cut_lists: list[str]
+    what_if: list[WhatIf] = []
+    replay: Replay | None = None
+    amdahl: Amdahl | None = None
+    cost: Cost | None = None
 
     def to_json(self) -> str:
         """The document that `tracelyzer analyze --json` writes."""

@@ -9,6 +9,7 @@ from tracelyzer import _result, _text
 from tracelyzer._conclusions import steps, traffic
 from tracelyzer._conclusions.checks import checks
 from tracelyzer._conclusions.findings import find_all, host_functions, open_case
+from tracelyzer._conclusions.gains import Gains, predict
 from tracelyzer._conclusions.layout import find_layout, pool_of
 from tracelyzer._conclusions.limit import Bound, find_bound
 from tracelyzer._conclusions.notices import notices, remarks
@@ -39,18 +40,20 @@ def conclude(name: str, run: Run) -> _result.Result:
         )
     case = open_case(run, tables, timed) if run.has_gpus and basis else None
     cost = profiler_cost(run, ledger, timed) if case else None
+    findings = find_all(case) if case else []
     evidence = Evidence(
         run=run,
         causes=causes,
         basis_ns=basis,
         stragglers=stragglers(run, basis),
         peer_copies=traffic.peer_copies(run),
-        findings=doubted(find_all(case), cost) if case else [],
+        findings=findings,
         warm_up=steps.warm_up(timed, ledger) if case else None,
         outliers=steps.outliers(timed, ledger),
         bound=find_bound(run, tables.kernels, timed) if case else Bound(),
     )
     verdict = decide(evidence)
+    gains = predict(case, evidence, verdict.bottleneck, cost) if case else Gains()
     if not run.has_gpus:  # the ledgers were those of host threads
         causes, basis = {}, 0
     stall = worst_stall(run, verdict.culprit_ranks) if run.has_gpus else None
@@ -62,7 +65,7 @@ def conclude(name: str, run: Run) -> _result.Result:
         note=None,
         redacted=False,
         verdict=verdict,
-        findings=evidence.findings,
+        findings=doubted(gains.findings or findings, cost),
         observations=observations(run, verdict, timed, causes),
         warnings=notices(run, verdict, cost, timed["step"].n_unique()),
         checks=checks(run, verdict, evidence.findings, timed) if case else [],
@@ -92,6 +95,9 @@ def conclude(name: str, run: Run) -> _result.Result:
         steps=steps.step_records(timed, ledger),
         timeline=build_timeline(run, verdict.culprit_ranks, evidence.findings, stall, timed),
         cut_lists=[],
+        what_if=gains.what_if,
+        replay=gains.replay,
+        amdahl=gains.amdahl,
     )
 
 

@@ -5,7 +5,9 @@ from msgspec.structs import replace
 
 from tracelyzer import _result
 from tracelyzer._conclusions.run import HEALTHY_BELOW, Run
-from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES
+from tracelyzer._knowledge import CAUSES, CODE, LOST_CATEGORIES
+from tracelyzer._ranks.workers import Worker
+from tracelyzer._replay.changes import Change, scaled_in
 
 SLOWED = [name for name, cause in CAUSES.items() if cause.needs_core] + [
     "cpu.sync",
@@ -14,6 +16,7 @@ SLOWED = [name for name, cause in CAUSES.items() if cause.needs_core] + [
 
 _MARGIN = 2
 """For hosts that are slower than the one on which an event's cost was measured."""
+_LEAST_OWN_SHARE = 0.1
 
 
 def profiler_cost(
@@ -28,12 +31,9 @@ def profiler_cost(
     for job in run.jobs:
         least, costs = 0.0, [0.0]
         for rank, worker in zip(job.ranks, job.workers, strict=True):
-            pace, profiler = worker.lane.pace, worker.origin.profiler
+            pace, rate = worker.lane.pace, _rate(worker)
             if not pace or not pace.working_ns:
                 continue
-            cost = pace.python_events * profiler.python_event_ns
-            cost += pace.operator_events * profiler.operator_event_ns
-            rate = min(cost / pace.working_ns, 1)
             least += rate * caused.get(rank, 0)
             working = host_time.get(rank, 0) if run.selection.by_step else pace.working_ns
             costs.append(rate * working)
@@ -56,6 +56,27 @@ def profiler_cost(
         cpu_share_high=max(shares[1], 0),
         bottleneck_at_low="none" if healthy else max(left, key=left.__getitem__),
     )
+
+
+def _rate(worker: Worker) -> float:
+    """The profiler's share of the host's working time."""
+    pace, profiler = worker.lane.pace, worker.origin.profiler
+    if not pace or not pace.working_ns:
+        return 0
+    cost = pace.python_events * profiler.python_event_ns
+    cost += pace.operator_events * profiler.operator_event_ns
+    return min(cost / pace.working_ns, 1)
+
+
+def unprofiled(run: Run) -> Change:
+    """Hosts as fast as they can have been without the profiler."""
+    rows = [
+        (rank, CODE[cause], max(1 - _MARGIN * _rate(worker), _LEAST_OWN_SHARE))
+        for rank, worker in run.ranked_workers()
+        for cause in SLOWED
+    ]
+    schema = {"rank": pl.Int64, "cause": pl.Int64, "factor": pl.Float64}
+    return scaled_in(pl.DataFrame(rows, schema, orient="row"))
 
 
 def doubted(

@@ -16,6 +16,8 @@ _LIKE_STEPS = 5
 _OUTLIER_RATIO = 2
 _OUTLIER_EXCESS_NS = 500_000
 _OUTLIERS_LISTED = 20
+_CUT = 0.01
+"""A selection by time has cut a step if this much of it is missing."""
 _KEY = ["rank", "step"]
 _LIKE = ["rank", "phase", "size", "context", "dummy"]
 
@@ -70,6 +72,11 @@ def steady(steps: pl.DataFrame) -> pl.DataFrame:
     return steps.filter(~pl.col("warm_up"), ~pl.col("partial"))
 
 
+def representative(steps: pl.DataFrame) -> pl.DataFrame:
+    """The steady ones, unless there are none."""
+    return steady(steps) if len(steady(steps)) else steps
+
+
 def step_records(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Step]:
     if not len(steps):
         return []
@@ -81,18 +88,20 @@ def step_records(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Step
     whole = whole_nanoseconds(amounts, np.rint(amounts.sum(axis=1)).astype(np.int64))
     records = []
     for row, causes in zip(steps.iter_rows(named=True), map(by_cause, whole), strict=True):
-        idle = sum(ns for cause, ns in causes.items() if cause.startswith("no_demand."))
+        duration = sum(ns for cause, ns in causes.items() if not cause.startswith("no_demand."))
         records.append(
             _result.Step(
                 rank=row["rank"],
                 step=row["step"],
                 phase=row["phase"],
                 batch_size=row["batch_size"],
-                duration_ns=sum(causes.values()) - idle,
+                duration_ns=duration,
                 host_ns=row["host_ns"],
                 ledger_ns=causes,
                 graphed=row["graphed"],
                 warm_up=row["warm_up"],
+                tokens=row["tokens"],
+                partial=row["partial"] or abs(duration - row["duration"]) > _CUT * row["duration"],
             )
         )
     return records
@@ -105,7 +114,7 @@ def phases(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Phase]:
         own = steps.filter(pl.col("phase") == phase)
         if not len(own):
             continue
-        timed = steady(own) if len(steady(own)) else own
+        timed = representative(own)
         counted = timed.filter(pl.col("tokens") > 0, ~pl.col("partial"))
         seconds = ints(counted, "duration").sum() / 1e9
         median, p99, most = np.percentile(ints(timed, "duration"), [50, 99, 100]).round().tolist()

@@ -41,6 +41,7 @@ CODE = {name: code for code, name in enumerate(CAUSES)}
 """A cause's value in a track."""
 WORK = [code for name, code in CODE.items() if name.startswith("work.")]
 WARMING = ["cpu.compile", "cpu.setup"]
+BATCH_WAITS = [CODE["cpu.worker_broadcast"], CODE["unknown.scheduler_or_no_requests"]]
 NEEDS_CORE = [CODE[name] for name, cause in CAUSES.items() if cause.needs_core]
 FIRST_COLLECTIVE = len(CAUSES)
 """In a track, a worker's collective number n has the value FIRST_COLLECTIVE + n."""

@@ -18,10 +18,10 @@ from tracelyzer._process.launches import SYNC_KINDS
 from tracelyzer._process.threads import span_track
 from tracelyzer._tables import ints
 
-_KERNEL_GAP_NS = 10_000
-_LAUNCH_LATENCY_NS = 50_000
+KERNEL_GAP_NS = 10_000
+LAUNCH_LATENCY_NS = 50_000
 """The longest that an idle GPU takes to start work after its launch returns."""
-_LONG_GAP_NS = 1_000_000
+LONG_GAP_NS = 1_000_000
 
 _ROUTE_CAUSES = {
     "host_to_device": CODE["memory.host_to_device"],
@@ -54,22 +54,24 @@ def find_bubbles(ops: pl.DataFrame, since: int) -> Bubbles:
     after = np.flatnonzero(start > free_from)
     opened, closed = free_from[after], start[after]
     called, returned = ints(ops, "launch_start")[after], ints(ops, "launch_end")[after]
+    late = is_launch_gap(opened, closed, called, returned) & (ints(ops, "thread")[after] != NONE)
+    return Bubbles(opened, closed, np.append(NONE, latest[:-1])[after], after, late)
+
+
+def is_launch_gap(opened: Ints, closed: Ints, called: Ints, returned: Ints) -> Bools:
+    """Whether a pause was for want of the launch of the operation that ends it."""
     # A long call (a graph launch, a blocking copy) is no cause of a pause of the usual length.
-    is_launch_gap = np.where(
-        closed - opened < _KERNEL_GAP_NS,
-        (returned > opened) & (called > opened - _LAUNCH_LATENCY_NS),
-        (returned > opened) | (closed - returned < _LAUNCH_LATENCY_NS),
+    return np.where(
+        closed - opened < KERNEL_GAP_NS,
+        (returned > opened) & (called > opened - LAUNCH_LATENCY_NS),
+        (returned > opened) | (closed - returned < LAUNCH_LATENCY_NS),
     )
-    is_launch_gap &= ints(ops, "thread")[after] != NONE
-    return Bubbles(opened, closed, np.append(NONE, latest[:-1])[after], after, is_launch_gap)
 
 
-def busy_track(ops: pl.DataFrame, first_collective: int | None) -> Track:
-    """Compute hides collectives, and both hide copies. Without a first number, none is numbered."""
-    kind = pl.col("class")
-    compute, shared = ops.filter(kind == "compute", ~MAY_SYNCHRONISE), ops.filter(MAY_SYNCHRONISE)
-    moves = ops.filter(~kind.is_in(["compute", "collective"])).with_columns(
-        cause=pl.when(kind == "kv_swap")
+def move_cause() -> pl.Expr:
+    """Of an operation that is neither compute nor a collective."""
+    return (
+        pl.when(pl.col("class") == "kv_swap")
         .then(CODE["memory.kv_swap"])
         .when(pl.col("activity").is_in(_KV_MOVES))
         .then("activity")
@@ -77,6 +79,13 @@ def busy_track(ops: pl.DataFrame, first_collective: int | None) -> Track:
             pl.col("route").fill_null("on_device").cast(pl.String).replace_strict(_ROUTE_CAUSES)
         )
     )
+
+
+def busy_track(ops: pl.DataFrame, first_collective: int | None) -> Track:
+    """Compute hides collectives, and both hide copies. Without a first number, none is numbered."""
+    kind = pl.col("class")
+    compute, shared = ops.filter(kind == "compute", ~MAY_SYNCHRONISE), ops.filter(MAY_SYNCHRONISE)
+    moves = ops.filter(~kind.is_in(["compute", "collective"])).with_columns(cause=move_cause())
     graph = (shared["kind"] == "graph").to_numpy()
     if first_collective is None:
         values = np.where(graph, CODE["work.opaque_graph"], CODE["unknown.unmatched_collective"])
@@ -141,7 +150,7 @@ def _launch_gaps(
 
     syncs = calls.filter(pl.col("kind").is_in(SYNC_KINDS))
     drained = Track.of(ints(syncs, "start"), ints(syncs, "end"), 1).at(start) != NONE
-    is_short = (end - start < _LONG_GAP_NS)[pieces.source]
+    is_short = (end - start < LONG_GAP_NS)[pieces.source]
     cause = np.select(
         [
             np.isin(pieces.value, NO_RULE) & drained[pieces.source],
@@ -151,7 +160,7 @@ def _launch_gaps(
         pieces.value,
     )
     starting = np.maximum(start, returned)
-    started = np.maximum(starting, np.minimum(end, returned + _LAUNCH_LATENCY_NS))
+    started = np.maximum(starting, np.minimum(end, returned + LAUNCH_LATENCY_NS))
     return Track.of(pieces.start, pieces.end, cause).over(
         Track.of(starting, started, CODE["cpu.launch_call"])
     )
@@ -164,7 +173,7 @@ def _not_the_host(ops: pl.DataFrame, bubbles: Bubbles) -> Track:
     cause = np.select(
         [
             ints(ops, "thread")[bubbles.after] == NONE,
-            (length < _KERNEL_GAP_NS) | (released & (length < _LAUNCH_LATENCY_NS)),
+            (length < KERNEL_GAP_NS) | (released & (length < LAUNCH_LATENCY_NS)),
         ],
         [CODE["unknown.missing_launch"], CODE["overhead.kernel_gaps"]],
         CODE["unknown.queued"],

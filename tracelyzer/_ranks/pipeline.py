@@ -6,14 +6,13 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Ints, Track
-from tracelyzer._knowledge import CAUSE_NAMES, CODE, FIRST_COLLECTIVE, WORK
+from tracelyzer._knowledge import BATCH_WAITS, CAUSE_NAMES, CODE, FIRST_COLLECTIVE, WORK
 from tracelyzer._ranks.components import components
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.waits import Waits
 from tracelyzer._tables import ints
 
-_BATCH_WAITS = [CODE["cpu.worker_broadcast"], CODE["unknown.scheduler_or_no_requests"]]
 _BUBBLE = CODE["imbalance.pipeline_bubble"]
 
 
@@ -48,7 +47,7 @@ class OtherStages:
         self._at_work = cache(self._build_at_work)
 
     def explain(self, index: int, ledger: Track, start: int, end: int) -> Track:
-        waiting = np.isin(ledger.values, _BATCH_WAITS)
+        waiting = np.isin(ledger.values, BATCH_WAITS)
         if index not in self._stages or not waiting.any():
             return ledger
         others = self._at_work(int(self._pipeline[index]))
@@ -58,7 +57,7 @@ class OtherStages:
         if self._ranks_absent:
             others = others.over(Track.constant(CODE["unknown.missing_rank"]))
         pieces = ledger.between(start, end)
-        waits = np.isin(pieces.value, _BATCH_WAITS)
+        waits = np.isin(pieces.value, BATCH_WAITS)
         return others.within(pieces.start[waits], pieces.end[waits]).over(ledger)
 
     def _build_at_work(self, pipeline: int) -> Track:
@@ -81,7 +80,7 @@ class OtherStages:
 
 
 def _passed_on(code: int) -> int:
-    if code in _BATCH_WAITS or CAUSE_NAMES[code].startswith("no_demand."):
+    if code in BATCH_WAITS or CAUSE_NAMES[code].startswith("no_demand."):
         return NONE
     return _BUBBLE if code in WORK else code
 

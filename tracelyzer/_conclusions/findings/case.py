@@ -65,6 +65,9 @@ class Case:
         """`tags` says, by `source`, `step` and `cause`, what kinds of event took the time."""
         self.run, self.tables, self.steps = run, tables, steps
         self.workers = dict(run.ranked_workers())
+        self.explained: list[tuple[_result.Finding, Claim]] = []
+        self.slower_hosts: dict[int, float] = {}
+        """How many times longer than its peers a rank takes for the same calls."""
         counted = tables.ledger.filter(pl.col("category") != "no_demand")
         self.basis = float(counted["ns"].sum())
         lost = counted.filter(pl.col("category").is_in(LOST_CATEGORIES))["ns"].sum()
@@ -153,7 +156,7 @@ class Case:
             *(self._where_it_went(claim, code) if name_code else ()),
             self._who_waited(claim),
         ]
-        return _result.Finding(
+        found = _result.Finding(
             id=name,
             category="memory" if category == "work" else category,
             title=title,
@@ -171,6 +174,8 @@ class Case:
             fixes=self.run.fixes(name, capture),
             moment=worst_moment(self.run, claim.rows),
         )
+        self.explained.append((found, claim))
+        return found
 
     def _where_it_went(self, claim: Claim, code: pl.DataFrame) -> Iterable[str]:
         said: set[str] = set()

@@ -30,6 +30,7 @@ def slow_hosts(case: Case) -> Iterator[Finding]:
         return
     hosts = _compare(case)
     everywhere = hosts.filter(pl.col("ratio") >= _SLOWER, pl.col("breadth") >= _BROADLY)
+    case.slower_hosts = dict(everywhere.select("source", "ratio").iter_rows())
     if claim := _claim(case, everywhere, "ratio"):
         yield _slower_everywhere(case, claim, everywhere)
     more = hosts.join(everywhere, "source", "anti").filter(pl.col("in_all") >= _MORE_IN_ALL)

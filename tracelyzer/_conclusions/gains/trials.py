@@ -1,0 +1,66 @@
+"""Replays the run under many changes at once, and reads the outcomes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._conclusions.run import Run, by_category, by_cause
+from tracelyzer._conclusions.steps import representative
+from tracelyzer._intervals import NONE, Floats
+from tracelyzer._options import PHASES
+from tracelyzer._replay import replay
+from tracelyzer._replay.changes import Change
+from tracelyzer._tables import ints
+
+UNCHANGED = Change()
+
+
+class Trials:
+    def __init__(self, run: Run, steps: pl.DataFrame, changes: Iterable[Change]) -> None:
+        self._number = {one: n for n, one in enumerate(dict.fromkeys([UNCHANGED, *changes]))}
+        jobs = []
+        for job in run.jobs:
+            stages = np.array(job.stages) * job.analysis.matches.is_pipeline
+            unused = [worker.unused for worker in job.workers]
+            jobs.append((job.analysis, np.array(job.ranks), np.where(unused, NONE, stages)))
+        self._replays = replay(jobs, list(self._number), run.selection.by_step)
+        self.measured_ns, self.sampled = self._replays.measured_ns, self._replays.sampled
+        replayed = self._replays.steps.with_row_index("column").filter("whole")
+        self._phases = {}
+        for phase in PHASES:
+            own = representative(steps.filter(phase=phase))
+            columns = ints(replayed.join(own, ["rank", "step"], "semi"), "column")
+            if len(columns):
+                self._phases[phase] = columns, float(np.median(ints(own, "duration")))
+
+    @property
+    def phases(self) -> list[str]:
+        return list(self._phases)
+
+    def ns(self, change: Change) -> float:
+        return max(float(self._replays.ns[self._number[change]]), 1)
+
+    def speedup(self, change: Change, over: Change = UNCHANGED) -> float:
+        return round(self.ns(over) / self.ns(change), 3)
+
+    def median_ns(self, change: Change, phase: str) -> float:
+        """The measured median step, shortened as the replay's is."""
+        columns, measured = self._phases[phase]
+        before, after = (np.median(self._steps(one)[columns]) for one in (UNCHANGED, change))
+        return measured * float(after / max(before, 1))
+
+    def share_left(self, change: Change, phase: str | None = None) -> float:
+        """Of the run's time, or of all a phase's steps."""
+        if phase is None:
+            return min(self.ns(change) / self.ns(UNCHANGED), 1)
+        columns, _ = self._phases[phase]
+        before, after = (self._steps(one)[columns].sum() for one in (UNCHANGED, change))
+        return min(float(after / max(before, 1)), 1)
+
+    def lengths(self, change: Change) -> dict[str, int]:
+        """Of everything in the graph by category, hidden or not."""
+        return by_category(by_cause(self._replays.causes[self._number[change]]))
+
+    def _steps(self, change: Change) -> Floats:
+        return np.asarray(self._replays.step_ns[self._number[change]], float)

@@ -1,0 +1,76 @@
+"""Replays a job from its dependencies, with something changed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import NONE, Floats, Ints
+from tracelyzer._ranks import JobAnalysis
+from tracelyzer._ranks.jobs import Range
+from tracelyzer._replay.changes import Change
+from tracelyzer._replay.stretch import Stretch
+
+_OPS_A_STRETCH = 250_000
+"""Bounds the memory of a replay, as the next bounds its time."""
+_MOST_STRETCHES = 8
+
+
+@dataclass(frozen=True)
+class Replays:
+    """The first axis of each array is the change. Times are summed over GPUs."""
+
+    measured_ns: int
+    ns: Floats
+    causes: Floats
+    steps: pl.DataFrame
+    """`rank`, `step` and `whole`, for the columns of `step_ns`."""
+    step_ns: Floats
+    sampled: bool
+
+
+def replay(
+    jobs: Sequence[tuple[JobAnalysis, Ints, Ints]], changes: Sequence[Change], by_step: bool
+) -> Replays:
+    """Each job comes with its workers' ranks and stages."""
+    measured, steps, timings, sampled = 0, [], [], False
+    for analysis, ranks, stages in jobs:
+        stretches, needed = _stretches(analysis)
+        sampled |= len(stretches) < needed
+        for bounds in stretches:
+            stretch = Stretch(analysis, ranks, stages, bounds, by_step)
+            measured += stretch.measured_ns
+            steps.append(stretch.steps)
+            timings.append(stretch.replay(changes))
+    by_change = list(zip(*timings, strict=True))
+    return Replays(
+        measured,
+        np.array([sum(one.ns for one in parts) for parts in by_change]),
+        np.array([sum(one.causes for one in parts) for parts in by_change]),
+        pl.concat(steps),
+        np.array([np.concatenate([one.steps for one in parts]) for parts in by_change]),
+        sampled,
+    )
+
+
+def _stretches(analysis: JobAnalysis) -> tuple[list[Range], int]:
+    """Those to replay, on the job's clock, and how many hold selected time."""
+    job, selected, ops = analysis.job, [], 0.0
+    for index, (worker, track) in enumerate(zip(job.workers, analysis.scope.tracks, strict=True)):
+        chosen = np.flatnonzero(track.values != NONE)
+        if len(chosen) and worker.lane.gpu:
+            start, end = track.times[chosen], track.times[chosen + 1]
+            selected.append(np.stack([start, end]) + job.offset(index))
+            activity = worker.lane.gpu.activity
+            ops += activity.ops * min((end[-1] - start[0]) / max(activity.span_ns, 1), 1)
+    if not selected:
+        return [], 0
+    start, end = np.concatenate(selected, axis=1)
+    low, high, count = int(start.min()), int(end.max()), math.ceil(ops / _OPS_A_STRETCH)
+    edges = [low + (high - low) * number // count for number in range(count + 1)]
+    wanted = [(a, b) for a, b in pairwise(edges) if ((start < b) & (end > a)).any()]
+    kept = min(len(wanted), _MOST_STRETCHES)
+    return [wanted[(2 * n + 1) * len(wanted) // (2 * kept)] for n in range(kept)], len(wanted)

@@ -1,0 +1,123 @@
+"""What can be changed in a replay. An effect gives a factor for each kind of point and link."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import Floats
+from tracelyzer._knowledge import CAUSE_NAMES, CODE, category_of
+from tracelyzer._replay.parts import Kinds, Role
+
+Effect = Callable[[Kinds], Floats]
+
+_GRAPH_NODE_NS = 1000
+"""What a graph's launch costs the host for each node, under a profiler."""
+_GRAPH_GAP_NS = 500
+_UNNAMED = [
+    CODE[f"cpu.{detail}"] for detail in ("dispatch", "launch_call", "host_code", "untraced", "sync")
+]
+"""One stretch of code gets any of these, depending on what the GPU was doing."""
+_TIMED = [Role.HOST, Role.EAGER_HOST, Role.GPU, Role.EAGER_GAP, Role.EXCESS]
+
+
+@dataclass(frozen=True)
+class Change:
+    effects: tuple[Effect, ...] = ()
+    overlapped: tuple[int, ...] = ()
+    """Causes that hold nothing up, but whose total time the run still cannot beat."""
+
+    def __add__(self, other: Self) -> "Change":
+        return Change(self.effects + other.effects, self.overlapped + other.overlapped)
+
+    def factors(self, kinds: Kinds) -> Floats:
+        """NaN for a link that no longer holds."""
+        factors = np.ones(len(kinds.ns))
+        for effect in self.effects:
+            factors *= effect(kinds)
+        return factors
+
+
+def causes_in(*categories: str) -> list[int]:
+    return [code for code, name in enumerate(CAUSE_NAMES) if category_of(name) in categories]
+
+
+def scaled(causes: Collection[int], factor: float) -> Change:
+    return Change((lambda kinds: np.where(np.isin(kinds.cause, list(causes)), factor, 1),))
+
+
+def gpus_scaled(factor: float) -> Change:
+    """Kernels, copies, collectives and the pauses between them."""
+    on_gpu = [Role.GPU, Role.EAGER_GAP, Role.EXCESS]
+    links = [Role.STREAM_WAIT, Role.INFERRED_STREAM_WAIT, Role.OTHER_GPU_WAIT]
+    roles, unknown = [*on_gpu, *links, Role.SYNC, Role.UPLOAD_SYNC], causes_in("unknown")
+    return Change(
+        (lambda k: np.where(np.isin(k.role, roles) & ~np.isin(k.cause, unknown), factor, 1),)
+    )
+
+
+def scaled_in(table: pl.DataFrame) -> Change:
+    """By a `factor` for each `rank` and `cause`, and for each `step` if that is a column."""
+
+    def effect(kinds: Kinds) -> Floats:
+        keys = {name: getattr(kinds, name) for name in table.columns if name != "factor"}
+        found = pl.DataFrame(keys).join(table, list(keys), "left", maintain_order="left")
+        return found["factor"].fill_null(1).to_numpy()
+
+    return Change((effect,))
+
+
+def without_waits(*roles: Role) -> Change:
+    return Change((lambda kinds: np.where(np.isin(kinds.role, roles), np.nan, 1),))
+
+
+def evened() -> Change:
+    return Change((lambda kinds: np.where(kinds.role == Role.EXCESS, 0.0, 1),))
+
+
+def overlapping(causes: Collection[int]) -> Change:
+    return scaled(causes, 0) + without_waits(Role.UPLOAD_SYNC) + Change((), tuple(causes))
+
+
+def graphed(steps: Collection[int] | None = None) -> Change:
+    def effect(kinds: Kinds) -> Floats:
+        chosen = True if steps is None else np.isin(kinds.step, list(steps))
+        host, gap = (chosen & (kinds.role == role) for role in (Role.EAGER_HOST, Role.EAGER_GAP))
+        cost = np.bincount(kinds.rank, gap * kinds.count * _GRAPH_NODE_NS)
+        saved = np.bincount(kinds.rank, host * kinds.ns)
+        of_host = (cost / np.maximum(saved, 1))[kinds.rank]
+        of_gap = kinds.count * _GRAPH_GAP_NS / np.maximum(kinds.ns, 1)
+        return np.select([host, gap], [of_host, of_gap], 1).clip(max=1)
+
+    return Change((effect,))
+
+
+def levelled(
+    ranks: Collection[int], causes: Collection[int], slower: Mapping[int, float] | None = None
+) -> Change:
+    """These ranks spend no longer on each cause than the median of their stage's other ranks.
+
+    Waits that the trace does not show can pad the peers' totals. So a host that is known to be
+    some times `slower`, call for call, gains at least that.
+    """
+
+    def effect(kinds: Kinds) -> Floats:
+        pooled = np.where(np.isin(kinds.cause, _UNNAMED), _UNNAMED[0], kinds.cause)
+        counted = np.isin(kinds.cause, list(causes)) & np.isin(kinds.role, _TIMED)
+        present, first, place = np.unique(kinds.rank, return_index=True, return_inverse=True)
+        totals = np.zeros((len(present), len(CAUSE_NAMES)))
+        np.add.at(totals, (place, pooled), kinds.ns * counted)
+        slow, stage = np.isin(present, list(ranks)), kinds.stage[first]
+        others, factors = ~slow & (stage >= 0), np.ones_like(totals)
+        for own in np.unique(stage[slow]) if others.any() else ():
+            peers = others & (stage == own) if (others & (stage == own)).any() else others
+            rows = slow & (stage == own)
+            factors[rows] = np.median(totals[peers], axis=0) / np.maximum(totals[rows], 1)
+        host = np.ix_(slow, causes_in("cpu"))
+        paces = np.array([(slower or {}).get(rank, 1) for rank in present[slow].tolist()])
+        factors[host] = np.minimum(factors[host], 1 / paces[:, None])
+        return np.where(counted, np.minimum(factors[place, pooled], 1), 1)
+
+    return Change((effect,))

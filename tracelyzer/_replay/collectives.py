@@ -1,0 +1,89 @@
+"""Ties the ranks together: a collective ends one transfer after its last member arrives."""
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import NONE, Floats, Ints
+from tracelyzer._knowledge import CODE
+from tracelyzer._ranks import JobAnalysis
+from tracelyzer._ranks.attendance import Attendance
+from tracelyzer._replay.operations import Operations
+from tracelyzer._replay.parts import Parts, Role
+from tracelyzer._tables import ints
+
+ABSENT, UNMATCHED = CODE["unknown.missing_rank"], CODE["unknown.unmatched_collective"]
+
+
+class Collectives:
+    """Arrays have an entry for each row of the job's collectives, and a last one for NONE.
+
+    Streams and hosts note the points at which they `arrive` and are `released`.
+    """
+
+    def __init__(self, analysis: JobAnalysis, processes: list[Operations]) -> None:
+        self._analysis, waits = analysis, analysis.waits
+        table = waits.table
+        self.arrive, self.released = np.full((2, len(table) + 1), NONE)
+        self._symmetric = ~(table["directed"] | table["on_host"]).to_numpy()
+        length, work = np.full(len(table) + 1, NONE), np.zeros(len(table) + 1)
+        for ops in processes:
+            length[ops["row"]] = ops["end"] - ops["start"]
+            computing = (ops["end"] - ops["start"]) * (ops["cause"] == CODE["work.compute"])
+            np.add.at(work, self._closing(ops), computing)
+        rows = pl.DataFrame(
+            {"instance": analysis.matches.instance, "length": length[:-1], "work": work[:-1]}
+        ).select(
+            shortest=pl.col("length").replace(NONE, None).min().over("instance"),
+            usual=pl.when(pl.col("length") != NONE)
+            .then("work")
+            .quantile(0.5, "lower")
+            .over("instance")
+            .fill_null(0),
+        )
+        end = ints(table, "end")
+        after_wait = np.minimum(length[:-1], end - waits.wait_end)
+        rest = np.where(self._symmetric, ints(rows, "shortest"), after_wait).clip(0)
+        transfer = np.minimum(rest, end - waits.transfer_start)
+        self.transfer, self.unexplained = np.append(transfer, 0), np.append(rest - transfer, 0)
+        absent = np.append(waits.attendance == Attendance.RANK_ABSENT, False)
+        self.unexplained_cause = np.where(absent, ABSENT, UNMATCHED)
+        over = np.maximum(work[:-1] - rows["usual"].to_numpy(), 0)
+        self._excess = np.append(over / np.maximum(work[:-1], 1), 0)
+
+    def excess_share(self, ops: Operations) -> Floats:
+        """Of each kernel: how far its rank's work between two collectives exceeds the median."""
+        return np.where(ops["cause"] == CODE["work.compute"], self._excess[self._closing(ops)], 0)
+
+    def _closing(self, ops: Operations) -> Ints:
+        """The row of the first collective to end after each operation, of those left together."""
+        closing = np.full(len(ops.table), NONE)
+        for worker in np.unique(ops["worker"]):
+            own = ops["worker"] == worker
+            shared = np.flatnonzero(own & np.append(self._symmetric, False)[ops["row"]])
+            shared = shared[np.argsort(ops["end"][shared], kind="stable")]
+            following = np.searchsorted(ops["end"][shared], ops["end"][own])
+            closing[own] = np.append(ops["row"][shared], NONE)[following]
+        return closing
+
+    def link(self, parts: Parts) -> None:
+        waits, matches = self._analysis.waits, self._analysis.matches
+        table = waits.table
+        rows = np.flatnonzero((self.arrive[:-1] != NONE) & (ints(table, "size") > 1))
+        instances, member_of = np.unique(matches.instance[rows], return_inverse=True)
+        last = np.full(len(instances), np.iinfo(np.int64).min)
+        np.maximum.at(last, member_of, ints(table, "arrival")[rows])
+        hub = parts.chains(np.ones(len(instances), np.bool_), last)[member_of]
+        parts.link(self.arrive[rows], hub)
+        # One that handed its data to a buffer and left depends only on whom it did wait for.
+        waited = (waits.wait_end > ints(table, "start"))[rows]
+        awaited = np.where(waited, self.arrive[waits.late_row[rows]], NONE)
+        # In a full pipeline no stage waits for a later one, but each still needs its input.
+        first = np.full(len(instances), len(matches.first_row))
+        np.minimum.at(first, member_of, matches.worker[rows])
+        backwards = table["directed"].to_numpy()[rows] & (matches.worker[rows] == first[member_of])
+        parts.link(
+            np.where(table["left_early"].to_numpy()[rows], awaited, hub),
+            self.released[rows],
+            role=np.where(backwards, Role.LATER_STAGE_WAIT, Role.COLLECTIVE),
+            worker=matches.worker[rows],
+        )

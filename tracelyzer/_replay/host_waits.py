@@ -1,0 +1,154 @@
+"""Where a host waited for the GPUs. Such time is left out of the replay, and a link replaces it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._knowledge import BATCH_WAITS, CODE
+from tracelyzer._process.host import NO_RULE
+from tracelyzer._process.launches import SYNC_KINDS
+from tracelyzer._replay.parts import Column, Role
+from tracelyzer._replay.streams import Streams
+from tracelyzer._tables import ints
+
+_SILENT = [*NO_RULE[1:], CODE["cpu.blocked"], CODE["cpu.off_core"], CODE["cpu.gil"]]
+_HAND_OVER_NS = 200_000
+"""A thread that waited for another's synchronise lay silent for longer, and wakes sooner."""
+_DEEP_QUEUE = 512
+"""Operations. The driver blocks launches at about a thousand."""
+_LINK_EVERY = 64
+
+
+@dataclass(frozen=True)
+class HostWaits:
+    """From `start` to `end` the host did nothing. It goes on `ns` after the point `source`."""
+
+    start: Ints
+    end: Ints
+    source: Ints
+    role: Ints
+    ns: Ints
+    cause: Ints
+
+
+def _waits(
+    start: Ints, end: Ints, source: Ints, role: Column, ns: Column = 0, cause: Column = 0
+) -> HostWaits:
+    return HostWaits(*np.broadcast_arrays(start, np.maximum(start, end), source, role, ns, cause))
+
+
+def find_waits(
+    streams: Streams, worker: int, calls: pl.DataFrame, activity: Track, step_ends: Track
+) -> HostWaits:
+    """`step_ends` gives the point of the latest step to end, among the ranks that work together."""
+    mine = (streams.ops["worker"] == worker) & (streams.ops["thread"] != NONE)
+    launches = streams.ops.table.with_row_index("at").filter(mine).sort("launch_end", "op")
+    found = [
+        *_synchronising(streams, worker, calls, launches, activity),
+        _blocking_copies(streams, launches),
+        _full_queue(streams, calls, launches),
+        _for_batches(streams, activity, step_ends),
+        _for_requests(streams, activity),
+    ]
+    columns = zip(*(vars(one).values() for one in found), strict=True)
+    return HostWaits(*map(np.concatenate, columns))
+
+
+def _synchronising(
+    streams: Streams, worker: int, calls: pl.DataFrame, launches: pl.DataFrame, activity: Track
+) -> tuple[HostWaits, HostWaits]:
+    """Few traces say what a call waited for, so it is the last operation to end before it did."""
+    ops = streams.ops
+    frees = (pl.col("kind") == "allocator") & pl.col("name").cast(pl.String).str.contains(
+        r"Free(_v\d+)?$"
+    )
+    calls = calls.filter(pl.col("kind").is_in(SYNC_KINDS) | frees, ~pl.col("launched")).sort("end")
+    start, end = ints(calls, "start"), ints(calls, "end")
+    last = ops.latest_ended(end)
+    done = np.where(end > ops.high, ops.high, np.append(ops["end"], ops.low)[last])
+    threads = ints(launches, "thread")
+    following = np.searchsorted(ints(launches, "launch_end"), end)
+    own = ints(calls, "thread") == np.append(threads, threads[-1] if len(threads) else 0)[following]
+
+    piece = np.searchsorted(activity.times, done, side="right") - 1
+    since, until = activity.times[piece], np.append(activity.times, ops.high)[piece + 1]
+    handed = ~own & np.isin(activity.values[piece], _SILENT) & (start < done)
+    handed &= (since < done - _HAND_OVER_NS) & (until < end + _HAND_OVER_NS)
+    # The thread that made the launch before is the same host, if it then hands over to another.
+    own |= (ints(calls, "thread") == np.append(NONE, threads)[following]) & (since <= start)
+
+    role = np.select(
+        [np.append(ops["worker"], worker)[last] != worker, own],
+        [Role.OTHER_GPU_WAIT, Role.SYNC],
+        Role.OTHER_THREAD_SYNC,
+    )
+    held = (own | handed) & (last != NONE)
+    start = np.where(own, start, np.maximum(start, since))
+    whole = held & (calls["kind"] == "device_sync").to_numpy()
+    resumes = np.sort(np.maximum(start, done)[whole])
+    rows, by = ops.drained_by(resumes, ops["worker"] == worker)
+    return (
+        _waits(start[held], done[held], streams.ended[last[held]], role[held]),
+        _waits(resumes[by], resumes[by], streams.ended[rows], Role.SYNC),
+    )
+
+
+def _blocking_copies(streams: Streams, launches: pl.DataFrame) -> HostWaits:
+    """An upload's call returns once the last of the data is staged, a little before it is sent."""
+    copies = launches.filter(
+        pl.col("call_kind") == "blocking_copy", pl.col("start") < pl.col("launch_end")
+    )
+    rows, end = ints(copies, "at"), ints(copies, "end")
+    resumes = np.minimum(end, ints(copies, "launch_end"))
+    issued = np.maximum(streams.holds.issued[rows], ints(copies, "launch_start"))
+    is_upload = (copies["route"] == "host_to_device").fill_null(False).to_numpy()
+    role = np.where(is_upload, Role.UPLOAD_SYNC, Role.SYNC)
+    return _waits(issued, resumes, streams.ended[rows], role, resumes - end, ints(copies, "cause"))
+
+
+def _full_queue(streams: Streams, calls: pl.DataFrame, launches: pl.DataFrame) -> HostWaits:
+    """Behind a deep queue, what a launch takes beyond the usual is a wait for room in it."""
+    ops = streams.ops
+    calls = calls.filter(pl.col("launched") | pl.col("lost")).sort("start")
+    # Work that starts after the stretch, or was never recorded, is in the queue too.
+    later = calls.filter(~pl.col("correlation").is_in(ops.table["correlation"].implode()))
+    launched = np.sort(np.append(ops["launch_start"], ints(later, "start")))
+    called = ints(calls, "start")
+    ahead = np.searchsorted(launched, called) - np.searchsorted(np.sort(ops["end"]), called)
+    length, deep = pl.col("end") - pl.col("start"), pl.col("deep")
+    usual = pl.coalesce(length.filter(~deep).median(), length.quantile(0.1)).over("kind")
+    blocked = (
+        calls.with_columns(deep=pl.Series(ahead >= _DEEP_QUEUE))
+        .filter(pl.col("thread").is_in(launches["thread"].unique().implode()))
+        .with_row_index("number")
+        .with_columns(usual=usual.cast(pl.Int64))
+        .filter(deep, length > 2 * pl.col("usual"), pl.col("kind") != "blocking_copy")
+    )
+    start, end = ints(blocked, "start") + ints(blocked, "usual"), ints(blocked, "end")
+    linked = np.diff(ints(blocked, "number") // _LINK_EVERY, append=NONE) != 0
+    source = streams.ended[np.where(linked, ops.latest_ended(end), NONE)]
+    return _waits(start, end, source, Role.FULL_QUEUE)
+
+
+def _for_batches(streams: Streams, activity: Track, step_ends: Track) -> HostWaits:
+    """The scheduler waits for a step's output. What follows that is the scheduler's own time."""
+    start, end = _stretches(streams, activity, BATCH_WAITS)
+    at = np.searchsorted(step_ends.times, end, side="right") - 1
+    source, done = step_ends.values[at], step_ends.times[at]
+    last = streams.ops.latest_ended(end)
+    if len(step_ends.times) == 1:
+        source, done = streams.ended[last], np.append(streams.ops["end"], streams.ops.low)[last]
+    return _waits(start, done, source, Role.BATCH_WAIT)
+
+
+def _for_requests(streams: Streams, activity: Track) -> HostWaits:
+    start, end = _stretches(streams, activity, [CODE["no_demand.waiting_for_requests"]])
+    return _waits(start, end, streams.ended[streams.ops.latest_ended(end)], Role.ORDER)
+
+
+def _stretches(streams: Streams, activity: Track, causes: list[int]) -> tuple[Ints, Ints]:
+    pieces = activity.between(streams.ops.low, streams.ops.high)
+    chosen = np.isin(pieces.value, causes)
+    return pieces.start[chosen], pieces.end[chosen]

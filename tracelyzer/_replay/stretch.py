@@ -1,0 +1,194 @@
+"""One stretch of a job as a graph, and the times that it gives under each change."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._intervals import NONE, Floats, Ints, Track
+from tracelyzer._knowledge import CAUSE_NAMES, CODE
+from tracelyzer._ranks import JobAnalysis
+from tracelyzer._ranks.components import components
+from tracelyzer._ranks.jobs import Range
+from tracelyzer._ranks.timeline import WAIT
+from tracelyzer._replay.changes import Change
+from tracelyzer._replay.collectives import Collectives
+from tracelyzer._replay.hosts import add_host
+from tracelyzer._replay.operations import Operations, read_operations
+from tracelyzer._replay.parts import Parts
+from tracelyzer._replay.streams import add_streams
+from tracelyzer._tables import ints
+
+
+@dataclass(frozen=True)
+class Timing:
+    ns: float
+    """Summed over GPUs, less the waits for requests."""
+    steps: Floats
+    causes: Floats
+    """The length of everything in the graph by cause, hidden or not."""
+
+
+class Stretch:
+    """Steps and the stretch's end are measured at marks: points that follow all earlier work."""
+
+    def __init__(
+        self, analysis: JobAnalysis, ranks: Ints, stages: Ints, bounds: Range, by_step: bool
+    ) -> None:
+        self._analysis, self._ranks, self._by_step = analysis, ranks, by_step
+        job, parts = analysis.job, Parts()
+        self._team = _teams(analysis)
+        processes = list(_processes(analysis, bounds))
+        self._ops = {index: ops for members, ops in processes for index in members}
+        self._used = np.array([i for i in self._ops if not job.workers[i].unused], np.int64)
+        self._marks: dict[int, tuple[Ints, Ints]] = {}
+        steps = [self._add_marks(parts, index) for index in self._ops]
+        self._steps = pl.concat(steps).filter(pl.col("worker").is_in(self._used.tolist()))
+        step_ends = self._step_ends()
+        self._steps = self._steps.filter("selected")
+
+        collectives = Collectives(analysis, [ops for _, ops in processes])
+        self._ends = np.zeros(len(ranks), np.int64)
+        for members, ops in processes:
+            streams = add_streams(parts, ops, job.offset(members[0]), collectives)
+            for index in members:
+                ends = step_ends.get(self._team[index], Track.constant(NONE))
+                ends = Track(
+                    np.append(ends.times[0], ends.times[1:] - job.offset(index)), ends.values
+                )
+                host_end = add_host(parts, analysis, index, streams, collectives, ends)
+                times, marks = self._marks[index]
+                rows, by = ops.drained_by(times, ops["worker"] == index)
+                parts.link(streams.ended[rows], marks[by])
+                last = int(ops["end"][rows].max(initial=ops.low))
+                if host_end != NONE and last < ops.high < job.workers[index].lane.active[1]:
+                    parts.link(np.array([host_end]), marks[-1:])
+                    last = ops.high
+                self._ends[index] = last - ops.low
+        collectives.link(parts)
+        finals = np.array([self._marks[index][1][-1] for index in self._used], np.int64)
+        watched = np.concatenate([ints(self._steps, "opened"), ints(self._steps, "closed"), finals])
+        self._model = parts.model(watched, ranks, stages)
+
+    @property
+    def steps(self) -> pl.DataFrame:
+        """`rank`, `step` and `whole`, in the order of a timing's steps."""
+        rank = pl.Series(self._ranks[ints(self._steps, "worker")])
+        return self._steps.select("step", "whole", rank=rank)
+
+    @property
+    def measured_ns(self) -> int:
+        steps, total = self._steps, 0
+        spans = self._spans(self._ends[self._used].astype(float)).astype(np.int64)
+        for index, span in zip(self._used.tolist(), spans.tolist(), strict=True):
+            low, high = self._ops[index].low, self._ops[index].high
+            start, end = np.array([low]), np.array([low + span])
+            if self._by_step:
+                start, end = (ints(steps.filter(worker=index), edge) for edge in ("start", "end"))
+            pieces = self._analysis.charged(index, "ledger", low, high).cut(start, end)
+            busy = pieces.value % WAIT != CODE["no_demand.waiting_for_requests"]
+            total += int((pieces.end - pieces.start)[busy].sum())
+        return total
+
+    def replay(self, changes: Sequence[Change]) -> list[Timing]:
+        """Changes that come to the same are replayed once."""
+        model, kinds = self._model, self._model.kinds
+        factors = [change.factors(kinds) for change in changes]
+        for one in factors:
+            one[(kinds.ns == 0) & ~np.isnan(one)] = 1
+        distinct = {one.tobytes(): one for one in factors}
+        lengths = (model.ns * one[model.kind] for one in distinct.values())
+        solved = dict(zip(distinct, model.graph.times(lengths), strict=True))
+        timings = []
+        for change, factor in zip(changes, factors, strict=True):
+            opened, closed, ends = np.split(
+                solved[factor.tobytes()], len(self._steps) * np.array([1, 2])
+            )
+            steps = closed - opened
+            for cause in change.overlapped:
+                least_steps, least = self._time_in(cause)
+                steps, ends = np.maximum(steps, least_steps), np.maximum(ends, least)
+            total = steps.sum() if self._by_step else self._spans(ends).sum()
+            kept = np.where(np.isin(kinds.cause, change.overlapped), 1, np.nan_to_num(factor))
+            causes = np.bincount(kinds.cause, kinds.ns * kept, len(CAUSE_NAMES))
+            timings.append(Timing(float(total), steps, causes.astype(float)))
+        return timings
+
+    def _spans(self, ends: Floats) -> Floats:
+        """Ranks that work together are held until the last of them has finished."""
+        team = self._team[self._used]
+        last = np.zeros(len(self._team))
+        np.maximum.at(last, team, ends)
+        return last[team]
+
+    def _time_in(self, cause: int) -> tuple[Floats, Floats]:
+        """For each step, and for each GPU."""
+        kinds = self._model.kinds
+        own = pl.DataFrame({"rank": kinds.rank, "step": kinds.step, "ns": kinds.ns.clip(0)})
+        own = own.filter(kinds.cause == cause).group_by("rank", "step").sum()
+        by_step = self.steps.join(own, ["rank", "step"], "left", maintain_order="left")
+        by_rank = np.bincount(ints(own, "rank"), own["ns"].to_numpy(), self._ranks.max() + 1)
+        return by_step["ns"].fill_null(0).to_numpy(), by_rank[self._ranks[self._used]].astype(float)
+
+    def _add_marks(self, parts: Parts, index: int) -> pl.DataFrame:
+        """Returns the worker's steps, with the marks at which they `opened` and `closed`."""
+        low, high = self._ops[index].low, self._ops[index].high
+        start, end = pl.col("start"), pl.col("end")
+        steps = self._analysis.scope.steps.filter(end > low, start < high, worker=index).select(
+            *("worker", "step", "selected", start.clip(low), end.clip(None, high)),
+            whole=(start >= low) & (end <= high),
+        )
+        times = np.unique(np.concatenate([[low, high], ints(steps, "start"), ints(steps, "end")]))
+        marks = parts.chains(times == low, times + self._analysis.job.offset(index))
+        self._marks[index] = times, marks
+        opened, closed = (
+            marks[np.searchsorted(times, ints(steps, one))] for one in ("start", "end")
+        )
+        return steps.with_columns(opened=pl.Series(opened), closed=pl.Series(closed))
+
+    def _step_ends(self) -> dict[int, Track]:
+        """For each team, on the job's clock: the mark of the latest step to end."""
+        worker = ints(self._steps, "worker")
+        offsets = np.array([self._analysis.job.offset(index) for index in range(len(self._team))])
+        steps = self._steps.select(
+            "closed",
+            end=pl.col("end") + pl.Series(offsets[worker]),
+            team=pl.Series(self._team[worker]),
+        ).sort("end", "closed")
+        silent = Track.constant(NONE)
+        return {
+            team: Track(
+                np.append(silent.times, ints(own, "end")), np.append(NONE, ints(own, "closed"))
+            )
+            for (team,), own in steps.partition_by("team", as_dict=True).items()
+        }
+
+
+def _processes(analysis: JobAnalysis, bounds: Range) -> Iterator[tuple[list[int], Operations]]:
+    """Each process's workers and operations. The bounds are on the job's clock."""
+    by_process = defaultdict(list)
+    for index, worker in enumerate(analysis.job.workers):
+        by_process[id(worker.process)].append(index)
+    for members in by_process.values():
+        starts, ends = zip(*(analysis.window.by_worker[index] for index in members), strict=True)
+        offset = analysis.job.offset(members[0])
+        low = max(min(starts), bounds[0] - offset)
+        high = max(min(max(ends), bounds[1] - offset), low)
+        yield members, read_operations(analysis, members, low, high)
+
+
+def _teams(analysis: JobAnalysis) -> Ints:
+    """For each worker, the first of those that collectives or a process tie it to."""
+    worker, instance = analysis.matches.worker, analysis.matches.instance
+    member = np.zeros(instance.max(initial=0) + 1, np.int64)
+    member[instance] = worker
+    firsts: dict[int, int] = {}
+    siblings = [
+        firsts.setdefault(id(one.process), index) for index, one in enumerate(analysis.job.workers)
+    ]
+    everyone = np.arange(len(siblings))
+    return components(
+        len(siblings), np.append(worker, everyone), np.append(member[instance], siblings)
+    )
