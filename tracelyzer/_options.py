@@ -59,9 +59,9 @@ class Outputs:
     open_report: bool = False
 
     @classmethod
-    def parse(cls, name: str, report: Path | None, **chosen: Any) -> Self:
-        """`name` gives the default report its own. Raises ValueError, with a message."""
-        outputs = cls(report or Path(f"{name}-report.html"), **chosen)
+    def parse(cls, default: str, report: Path | None, **chosen: Any) -> Self:
+        """`default` names the report, without its extension. Raises ValueError, with a message."""
+        outputs = cls(report or Path(f"{default}.html"), **chosen)
         places = [path.resolve() for path in outputs._paths]
         if len(set(places)) < len(places):
             raise ValueError("two outputs cannot go to the same place")

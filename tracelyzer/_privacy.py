@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tracelyzer import _text
+from tracelyzer._comparison.document import Comparison
 from tracelyzer._knowledge import PUBLIC_NAMES, SERVICE_ACCOUNTS
 from tracelyzer._result import Notice, Result
 
@@ -64,7 +65,7 @@ class Privacy:
             "host": lambda text: self._private(text, "host"),
             **dict.fromkeys(["functions", "top_spans", "code_names"], self.code),
             **dict.fromkeys(["figures", "top_kernels", "system_names", "model"], self.system),
-            **dict.fromkeys(["collectives", "pci_address"], self.system),
+            **dict.fromkeys(["collectives", "pci_address", "kernels", "models"], self.system),
         }
 
     def applied(self, result: Result) -> Result:
@@ -78,6 +79,23 @@ class Privacy:
             )
         name = self._private(result.name, "file")
         return replace(treated, name=name, steps=result.steps, title=result.title, note=result.note)
+
+    def applied_to_comparison(
+        self, comparison: Comparison, sources: Iterable[Result]
+    ) -> Comparison:
+        self._system_names = {
+            *(name for one in sources if one.timeline for name in one.timeline.system_names),
+            *(kernel.name for kernel in comparison.kernels),
+        }
+        treated: Comparison = self._walk(comparison, self._sentence)
+        before, after = (
+            replace(side, name="trace" if self._redact else self._private(given.name, "file"))
+            for side, given in (
+                (treated.before, comparison.before),
+                (treated.after, comparison.after),
+            )
+        )
+        return replace(treated, before=before, after=after, redacted=self._redact)
 
     def _walk(self, value: Any, treat: _Treatment) -> Any:
         if isinstance(value, str):

@@ -8,6 +8,8 @@ from typing import Literal
 from msgspec import Struct, json
 
 SCHEMA_VERSION = 1
+PROFILED_NAMES = 48
+"""The most kernels, and the most functions, in step profiles."""
 
 Bottleneck = Literal["cpu", "memory", "interconnect", "imbalance", "overhead", "none", "unknown"]
 Limit = Literal["memory_bandwidth", "compute", "demand", "unknown"]
@@ -377,6 +379,26 @@ class Cost(Struct, frozen=True):
     savings_per_day: dict[str, float]
 
 
+class Spread(Struct, frozen=True):
+    means_ns: list[int]
+    deviations_ns: list[int]
+
+
+class StepGroup(Struct, frozen=True):
+    phase: str
+    batch_size: int | None
+    tokens: int | None
+    steps: int
+    kernel_times: Spread
+    function_times: Spread
+
+
+class StepProfiles(Struct, frozen=True):
+    system_names: list[str]
+    code_names: list[str]
+    groups: list[StepGroup]
+
+
 class Observation(Struct, frozen=True):
     id: str
     title: str
@@ -474,6 +496,7 @@ class Result(Struct, frozen=True):
     replay: Replay | None = None
     amdahl: Amdahl | None = None
     cost: Cost | None = None
+    step_profiles: StepProfiles | None = None
 
     def to_json(self) -> str:
         """The document that `tracelyzer analyze --json` writes."""

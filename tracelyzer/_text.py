@@ -17,6 +17,10 @@ def duration(ns: float | None) -> str:
     return f"{ns:.0f} ns" if ns else "0"
 
 
+def signed(ns: float) -> str:
+    return ("+" if ns > 0 else "") + duration(ns)
+
+
 def percent(part: float, whole: float = 1, digits: int = 0) -> str:
     share = 100 * part / whole if whole else 0
     least = 10**-digits

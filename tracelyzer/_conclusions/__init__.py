@@ -8,13 +8,19 @@ import polars as pl
 from tracelyzer import _result, _text
 from tracelyzer._conclusions import steps, traffic
 from tracelyzer._conclusions.checks import checks
-from tracelyzer._conclusions.findings import find_all, host_functions, open_case
+from tracelyzer._conclusions.findings import (
+    code_behind_cpu_loss,
+    find_all,
+    host_functions,
+    open_case,
+)
 from tracelyzer._conclusions.gains import Gains, predict
 from tracelyzer._conclusions.layout import find_layout, pool_of
 from tracelyzer._conclusions.limit import Bound, find_bound
 from tracelyzer._conclusions.notices import notices, remarks
 from tracelyzer._conclusions.observations import observations
 from tracelyzer._conclusions.profiler_cost import doubted, profiler_cost
+from tracelyzer._conclusions.profiles import step_profiles
 from tracelyzer._conclusions.run import RankedJob, Run, by_category, by_cause, rank_jobs
 from tracelyzer._conclusions.stall import worst_stall
 from tracelyzer._conclusions.stragglers import stragglers, wait_matrix
@@ -22,6 +28,7 @@ from tracelyzer._conclusions.tables import RunTables
 from tracelyzer._conclusions.timeline import build_timeline
 from tracelyzer._conclusions.verdict import Evidence, decide
 from tracelyzer._errors import TraceError
+from tracelyzer._likeness import comparable
 from tracelyzer._process.figures import narrowed, top_names
 from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._version import __version__
@@ -57,6 +64,15 @@ def conclude(name: str, run: Run) -> _result.Result:
     if not run.has_gpus:  # the ledgers were those of host threads
         causes, basis = {}, 0
     stall = worst_stall(run, verdict.culprit_ranks) if run.has_gpus else None
+    jobs = [
+        _job(job, pool_of(timed.filter(job=job.number)) if len(run.jobs) > 1 else None)
+        for job in run.jobs
+    ]
+    records, functions, profiles = steps.step_records(timed, ledger), None, None
+    if case:
+        code = code_behind_cpu_loss(case)
+        functions, named = host_functions(code), code.rename({"function": "name"})
+        profiles = step_profiles(comparable(records, jobs), tables.step_kernels, named)
     return _result.Result(
         schema_version=_result.SCHEMA_VERSION,
         tracelyzer_version=__version__,
@@ -79,25 +95,23 @@ def conclude(name: str, run: Run) -> _result.Result:
         phases=steps.phases(timed, ledger),
         warm_up=evidence.warm_up,
         outlier_steps=evidence.outliers,
-        host_functions=host_functions(case) if case else None,
+        host_functions=functions,
         stragglers=evidence.stragglers,
         waits=wait_matrix(run),
         top_kernels=top_names(tables.kernels.select("name", "count", time="ns")) if case else [],
-        jobs=[
-            _job(job, pool_of(timed.filter(job=job.number)) if len(run.jobs) > 1 else None)
-            for job in run.jobs
-        ],
+        jobs=jobs,
         gpus=sorted((gpu for job in run.jobs for gpu in _gpus(job, run)), key=lambda gpu: gpu.rank),
         host_processes=[one.host_time for one in run.without_gpu if one.host_time],
         collectives=traffic.collectives(run),
         peer_copies=evidence.peer_copies,
         worst_stall=stall,
-        steps=steps.step_records(timed, ledger),
+        steps=records,
         timeline=build_timeline(run, verdict.culprit_ranks, evidence.findings, stall, timed),
         cut_lists=[],
         what_if=gains.what_if,
         replay=gains.replay,
         amdahl=gains.amdahl,
+        step_profiles=profiles,
     )
 
 

@@ -81,12 +81,15 @@ class RunTables:
         return _shortened(rows.group_by(columns, maintain_order=True).sum())
 
     @cached_property
-    def _operations(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        kernels, copies = [], []
+    def _operations(self) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+        kernels, copies, by_step = [], [], []
         for ops in self._selected("gpu_ops"):
+            computing = ops.filter(pl.col("class") == "compute")
+            by_step.append(computing.group_by("source", "step", "name").agg(ns=_LENGTH.sum()))
             kernels.append(
-                ops.filter(pl.col("class") == "compute")
-                .with_columns(intensity=(pl.col("flops") / pl.col("operand_bytes")).round(1))
+                computing.with_columns(
+                    intensity=(pl.col("flops") / pl.col("operand_bytes")).round(1)
+                )
                 .group_by(
                     "job", "source", "name", "intensity", "element_bytes", maintain_order=True
                 )
@@ -97,7 +100,7 @@ class RunTables:
                 .group_by("source", "step", "route", "pageable", "bytes", maintain_order=True)
                 .agg(count=pl.len(), ns=_LENGTH.sum())
             )
-        return pl.concat(kernels), pl.concat(copies)
+        return pl.concat(kernels), pl.concat(copies), pl.concat(by_step)
 
     @property
     def kernels(self) -> pl.DataFrame:
@@ -108,6 +111,11 @@ class RunTables:
     def copies(self) -> pl.DataFrame:
         """Between host and GPU, by `source`, `step`, `route`, `pageable` and `bytes`."""
         return self._operations[1]
+
+    @property
+    def step_kernels(self) -> pl.DataFrame:
+        """`source`, `step`, `name` and `ns`."""
+        return self._operations[2]
 
     def _selected(self, table: Table) -> Iterator[pl.DataFrame]:
         for job in self._run.jobs:

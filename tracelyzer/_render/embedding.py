@@ -35,12 +35,16 @@ def embed(result: Result, room: int) -> Embedded:
     return found
 
 
+def plain_element(document: bytes) -> bytes:
+    # Inside a script element only "<" is special, and JSON can spell it otherwise.
+    return _ELEMENT % (b"json", document.replace(b"<", b"\\u003c"))
+
+
 def _fitted(result: Result, room: int) -> Embedded | None:
     document = msgspec.json.encode(result)
     if len(document) > MOST_EMBEDDED_BYTES:
         return None
-    # Inside a script element only "<" is special, and JSON can spell it otherwise.
-    element = _ELEMENT % (b"json", document.replace(b"<", b"\\u003c"))
+    element = plain_element(document)
     if len(element) > room:
         element = _ELEMENT % (b"gzip", base64.b64encode(zlib.compress(document, wbits=GZIP_BITS)))
     return Embedded(element.decode(), result.cut_lists) if len(element) <= room else None

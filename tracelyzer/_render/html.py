@@ -13,8 +13,8 @@ from markupsafe import Markup
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, CAUSES, category_of
-from tracelyzer._render import markdown, palette, phrases
-from tracelyzer._render.charts import bars, columns, stall
+from tracelyzer._render import gains, markdown, palette, phrases
+from tracelyzer._render.charts import bars, columns, curve, stall
 from tracelyzer._render.embedding import embed
 from tracelyzer._result import Gpu, Result, Timeline
 from tracelyzer._tables import METRICS
@@ -43,7 +43,7 @@ def render(result: Result) -> str:
 
 def _page(result: Result, cut_lists: list[str]) -> str:
     timeline = None if "timeline" in cut_lists else result.timeline
-    template = _environment().get_template("report.html")
+    template = environment().get_template("report.html")
     return template.render(
         result=result,
         timeline=timeline,
@@ -84,9 +84,9 @@ def _timeline_key(timeline: Timeline) -> dict[str, Any]:
 
 
 @cache
-def _environment() -> Environment:
+def environment() -> Environment:
     folder = _templates()
-    environment = Environment(
+    found = Environment(
         loader=FileSystemLoader(folder),
         autoescape=True,
         undefined=StrictUndefined,
@@ -96,6 +96,8 @@ def _environment() -> Environment:
     )
     filters: dict[str, Callable[..., str]] = {
         "duration": _text.duration,
+        "signed": _text.signed,
+        "span": gains.span,
         "percent": _text.percent,
         "ranks": _text.ranks,
         "counted": _text.count,
@@ -104,9 +106,9 @@ def _environment() -> Environment:
         "sentence": _sentence,
         "digest": _digest,
     }
-    environment.filters.update(filters)
+    found.filters.update(filters)
     scripts = (folder / "script" / f"{name}.js" for name in _SCRIPTS)
-    environment.globals.update(
+    found.globals.update(
         categories=CATEGORIES,
         causes=CAUSES,
         metrics=METRICS,
@@ -115,12 +117,14 @@ def _environment() -> Environment:
         bars=bars,
         columns=columns,
         still=stall,
+        curve=curve,
+        gains=gains,
         phrases=phrases,
         numbered=_text.numbered,
         style=Markup((folder / "report.css").read_text(encoding="utf-8")),
         script=Markup("\n".join(path.read_text(encoding="utf-8") for path in scripts)),
     )
-    return environment
+    return found
 
 
 def _legible(value: object) -> object:

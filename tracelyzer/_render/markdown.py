@@ -1,12 +1,12 @@
 """A summary to paste into a ticket. Text from a trace never becomes markup, a link or a mention."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES
-from tracelyzer._render import phrases
+from tracelyzer._render import gains, phrases
 from tracelyzer._result import Result
 
 MOST_BYTES = 3999
@@ -24,34 +24,39 @@ class _Detail:
     warnings: int
     letters: int
     """Of any one sentence."""
+    changes: int = 0
 
 
 _DETAILS = [
-    *(_Detail(3, 2, 4, 600), _Detail(3, 1, 3, 400), _Detail(3, 0, 3, 300)),
+    *(_Detail(3, 2, 4, 600, 4), _Detail(3, 1, 3, 400, 4), _Detail(3, 0, 3, 300, 3)),
     *(_Detail(3, 0, 2, 150), _Detail(1, 0, 1, 80), _Detail(1, 0, 1, 30)),
 ]
 
 
 def render(result: Result) -> str:
-    """In the most detail that fits."""
-    for detail in _DETAILS:
-        text = "\n\n".join(filter(None, _blocks(result, detail))) + "\n"
+    return fitted(_blocks(result, detail) for detail in _DETAILS)
+
+
+def fitted(versions: Iterable[Iterable[str]]) -> str:
+    """The first version whose blocks fit, or else the last."""
+    for blocks in versions:
+        text = "\n\n".join(filter(None, blocks)) + "\n"
         if len(text.encode()) <= MOST_BYTES:
             break
     return text
 
 
 def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
-    def said(sentence: str) -> str:
-        return _sentence(_text.shortened(sentence, detail.letters))
+    def said(text: str) -> str:
+        return sentence(_text.shortened(text, detail.letters))
 
     def plain(text: str) -> str:
-        return _escaped(_text.shortened(text, detail.letters))
+        return escaped(_text.shortened(text, detail.letters))
 
     yield f"### tracelyzer: {plain(result.title or result.name)}"
-    headline, summary = phrases.headline(result), said(result.verdict.summary)
+    headline, summary = phrases.headline(result.verdict.bottleneck), said(result.verdict.summary)
     yield f"**{summary}**" if summary.startswith(headline) else f"**{headline}.** {summary}"
-    yield f"Note: {_note(_text.shortened(result.note, 3 * detail.letters))}" if result.note else ""
+    yield note(result.note, detail.letters)
     yield f"Ran: {plain(' · '.join(phrases.what_ran(result)))}"
     yield "\n".join(f"- {phrases.phase_name(one)}: {phrases.timing(one)}" for one in result.phases)
     yield "\n".join(_table(result))
@@ -62,8 +67,11 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
             f"{_text.ranks(finding.ranks)}, {finding.confidence} confidence)",
             *(f"   - {said(line)}" for line in finding.evidence[: detail.evidence]),
             *(f"   - **Fix:** {said(fix)}" for fix in finding.fixes[:1]),
+            *([f"   - **Gain:** {said(gains.sentence(finding.gain))}"] if finding.gain else []),
         ]
         yield "\n".join(lines)
+    yield _what_if(result, detail.changes)
+    yield f"**Cost:** {plain(gains.cost(result))}" if result.cost else ""
     for step in phrases.other_steps(result)[:1]:
         yield f"**Next:** {said(step)}"
     if result.verdict.limit_evidence and not result.findings[1:]:
@@ -87,21 +95,34 @@ def _table(result: Result) -> Iterator[str]:
             yield f"| {CATEGORIES[category]} | {_text.percent(ns, result.basis_ns, 1)} | {bar} |"
 
 
-def _note(text: str) -> str:
+def _what_if(result: Result, most: int) -> str:
+    rows = gains.table(best) if (best := gains.worthwhile(result)[:most]) else []
+    cells = [list(map(escaped, row)) for row in rows]
+    return table(cells, range(1, len(cells[0]) - 1)) if cells else ""
+
+
+def table(rows: list[list[str]], right: Container[int]) -> str:
+    """The cells are Markdown already, and the first row is the head."""
+    rule = ["--:" if column in right else "---" for column in range(len(rows[0]))]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:]))
+
+
+def note(text: str | None, letters: int) -> str:
     """The user's own links stay links."""
-    parts = phrases.URL.split(text)
-    return "".join(f"<{part}>" if n % 2 else _escaped(part) for n, part in enumerate(parts))
+    parts = phrases.URL.split(_text.shortened(text or "", 3 * letters))
+    said = "".join(f"<{part}>" if n % 2 else escaped(part) for n, part in enumerate(parts))
+    return said and f"Note: {said}"
 
 
-def _sentence(text: str) -> str:
+def sentence(text: str) -> str:
     # Some ticket systems read no code spans, so a name that looks like HTML is escaped instead.
     return "".join(
-        f"`{_text.printable(part)}`" if is_code and not {*part} & {*"<`"} else _escaped(part)
+        f"`{_text.printable(part)}`" if is_code and not {*part} & {*"<`"} else escaped(part)
         for part, is_code in phrases.typeset(text)
     )
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     line = _text.printable(re.sub(r"[\r\n\t]+", " ", text))
     line = _REFERENCE.sub("\u200b", line)
     return _SPECIAL.sub(r"\\\g<0>", line).translate(_ENTITIES)

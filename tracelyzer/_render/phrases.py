@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Protocol
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, ENGINE_NAMES, LOST_CATEGORIES, category_of
@@ -18,8 +19,7 @@ def typeset(sentence: str) -> Iterator[tuple[str, bool]]:
         yield from ((word, bool(n % 2)) for n, word in enumerate(words) if word)
 
 
-def headline(result: Result) -> str:
-    bottleneck = result.verdict.bottleneck
+def headline(bottleneck: str) -> str:
     special = {"none": "No bottleneck", "unknown": "Bottleneck unknown"}
     return special.get(bottleneck) or f"Bottleneck: {CATEGORIES[bottleneck]}"
 
@@ -60,7 +60,12 @@ def layout(job: Job) -> str:
     return f"{job.pool} pool {split}".strip() if job.pool else split
 
 
-def phase_name(phase: Phase) -> str:
+class _OfPhase(Protocol):
+    @property
+    def phase(self) -> str: ...
+
+
+def phase_name(phase: _OfPhase) -> str:
     return "Steps" if phase.phase == "unknown" else _text.capitalised(phase.phase)
 
 

@@ -2,31 +2,46 @@
 
 import os
 import webbrowser
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import click
-from jinja2 import TemplateError
 from msgspec.structs import replace
 
+from tracelyzer._comparison.document import Comparison
 from tracelyzer._options import STDOUT, Outputs
 from tracelyzer._privacy import without_homes
-from tracelyzer._render import html, markdown, phrases, terminal
+from tracelyzer._render import comparison, html, markdown, phrases, terminal
 from tracelyzer._render.files import write_output
 from tracelyzer._result import Result
 
-DAMAGE = (ArithmeticError, LookupError, TemplateError, TypeError, ValueError)
-"""How rendering fails on a result whose values, though of the right types, do not fit together."""
+_Document = TypeVar("_Document", Result, Comparison)
 
 
 def publish(result: Result, outputs: Outputs) -> None:
+    _publish(result, outputs, html.render, markdown.render, terminal.show)
+
+
+def publish_comparison(found: Comparison, outputs: Outputs) -> None:
+    _publish(found, outputs, comparison.page, comparison.ticket, comparison.show)
+
+
+def _publish(
+    result: _Document,
+    outputs: Outputs,
+    page: Callable[[_Document], str],
+    ticket: Callable[[_Document], str],
+    show: Callable[[_Document, str | None, bool], None],
+) -> None:
     given = {"title": outputs.title, "note": outputs.note}
     result = replace(
         result, **{key: _context(text) for key, text in given.items() if text is not None}
     )
     renderers = [
-        (outputs.report, html.render),
-        (outputs.json, Result.to_json),
-        (outputs.markdown, markdown.render),
+        (outputs.report, page),
+        (outputs.json, type(result).to_json),
+        (outputs.markdown, ticket),
     ]
     documents = {path: render(result) for path, render in renderers if path}
     for path, text in documents.items():
@@ -35,7 +50,7 @@ def publish(result: Result, outputs: Outputs) -> None:
         else:
             write_output(path, text)
     shown = None if outputs.report == STDOUT else without_homes(str(outputs.report))
-    terminal.show(result, shown, to_stderr=STDOUT in documents)
+    show(result, shown, STDOUT in documents)
     if outputs.open_report and not _opened(outputs.report):
         click.echo("Warning: found no browser to open the report in.", err=True)
 

@@ -1,10 +1,10 @@
 """The short summary, and progress. Trace text goes through `Text`, so it is never markup."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.padding import Padding
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
@@ -12,15 +12,17 @@ from rich.text import Text
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES
-from tracelyzer._render import phrases
+from tracelyzer._render import gains, phrases
 from tracelyzer._render.palette import COLOURS, verdict_colour
-from tracelyzer._result import Result
+from tracelyzer._result import Notice, Result
 
 _BAR_WIDTH = 30
 _WIDEST = 100
 _LOG_EVERY_S = 10
 _HOST_SPANS = 5
 _FINDINGS = 3
+_CHANGES = 5
+_IN_ASCII = str.maketrans({"µ": "u", "±": "+-", gains.TIMES: "x"})
 
 
 @contextmanager
@@ -53,7 +55,7 @@ def reading_progress() -> Iterator[Callable[[int, int], None]]:
 
 
 def show(result: Result, report: str | None, to_stderr: bool) -> None:
-    out, errors = _Printer(stderr=to_stderr), _Printer(stderr=True)
+    out = Printer(stderr=to_stderr)
     bottleneck = result.verdict.bottleneck
     name = CATEGORIES.get(bottleneck, "None")
     out.line(("Bottleneck: ", "bold"), (name, f"bold {verdict_colour(bottleneck)}"))
@@ -72,26 +74,36 @@ def show(result: Result, report: str | None, to_stderr: bool) -> None:
     for finding in result.findings[:_FINDINGS]:
         cost = f"{_text.percent(finding.lost_ns, result.basis_ns):>4}  "
         out.line((cost, f"bold {COLOURS[finding.category]}"), (finding.title, "bold"))
-        out.indented(finding.fixes[:1], len(cost))
+        gain = [f"Gain: {gains.sentence(finding.gain)}"] if finding.gain else []
+        out.indented([*finding.fixes[:1], *gain], len(cost))
     for step in phrases.other_steps(result)[:1]:
         out.line(("Next: ", "bold"), (step, ""))
     if result.verdict.limit_evidence:
         out.line(("Limit: ", "bold"), (result.verdict.limit_evidence, ""))
-    for warning in result.warnings:
-        errors.line(("Warning: ", "bold yellow"), (warning.message, ""))
-    if report:
-        out.line(("Report: ", "bold"), (report, ""), wrap=False)
+    if best := gains.worthwhile(result)[:_CHANGES]:
+        out.line()
+        rows = gains.table(best)
+        out.table(rows, right=range(1, len(rows[0]) - 1), wide=0)
+    if result.amdahl:
+        out.line(("Ceiling: ", "bold"), (gains.ceiling(result.amdahl.run), ""))
+    if result.cost:
+        out.line(("Cost: ", "bold"), (gains.cost(result), ""))
+    out.end(result.warnings, report)
 
 
-class _Printer:
+class Printer:
     def __init__(self, stderr: bool) -> None:
         self.console = Console(stderr=stderr, highlight=False)
-        self.console.width = min(self.console.width, _WIDEST)
+        self.console.width = (
+            min(self.console.width, _WIDEST) if self.console.is_terminal else _WIDEST
+        )
         self.ascii = self.console.options.ascii_only
 
     def safe(self, text: str) -> str:
         text = _text.printable(text)
-        return text.replace("µ", "u").encode("ascii", "replace").decode() if self.ascii else text
+        if self.ascii:
+            return text.translate(_IN_ASCII).encode("ascii", "replace").decode()
+        return text
 
     def line(self, *parts: tuple[str, str], wrap: bool = True) -> None:
         text = Text.assemble(*((self.safe(words), style) for words, style in parts))
@@ -103,6 +115,22 @@ class _Printer:
                 self.console.print(Padding(Text(self.safe(line)), (0, 0, 0, by), expand=False))
             else:
                 self.line((" " * by + line, ""))
+
+    def table(self, rows: list[list[str]], right: Container[int], wide: int) -> None:
+        """The first row is the head. Only the `wide` column gives way on a narrow screen."""
+        table = Table.grid(padding=(0, 2))
+        for column in range(len(rows[0])):
+            justify: JustifyMethod = "right" if column in right else "left"
+            table.add_column(justify=justify, overflow="fold", no_wrap=column != wide)
+        for row in rows:
+            table.add_row(*(Text(self.safe(cell)) for cell in row), style="bold" * (row is rows[0]))
+        self.console.print(table)
+
+    def end(self, warnings: list[Notice], report: str | None) -> None:
+        for warning in warnings:
+            Printer(stderr=True).line(("Warning: ", "bold yellow"), (warning.message, ""))
+        if report:
+            self.line(("Report: ", "bold"), (report, ""), wrap=False)
 
 
 def _breakdown(result: Result, ascii_only: bool) -> Table:
@@ -123,7 +151,7 @@ def _breakdown(result: Result, ascii_only: bool) -> Table:
     return table
 
 
-def _host_time(result: Result, out: _Printer) -> Table:
+def _host_time(result: Result, out: Printer) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(justify="right", no_wrap=True)
     table.add_column(overflow="fold")

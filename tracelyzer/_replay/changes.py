@@ -115,7 +115,7 @@ def levelled(
             peers = others & (stage == own) if (others & (stage == own)).any() else others
             rows = slow & (stage == own)
             factors[rows] = np.median(totals[peers], axis=0) / np.maximum(totals[rows], 1)
-        host = np.ix_(slow, causes_in("cpu"))
+        host = np.ix_(np.flatnonzero(slow), np.array(causes_in("cpu")))
         paces = np.array([(slower or {}).get(rank, 1) for rank in present[slow].tolist()])
         factors[host] = np.minimum(factors[host], 1 / paces[:, None])
         return np.where(counted, np.minimum(factors[place, pooled], 1), 1)

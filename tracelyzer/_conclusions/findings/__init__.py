@@ -50,13 +50,15 @@ def find_all(case: Case) -> list[_result.Finding]:
     return sorted(found, key=lambda finding: -finding.lost_ns)
 
 
-def host_functions(case: Case) -> _result.HostFunctions:
-    """The code behind all the CPU loss."""
+def code_behind_cpu_loss(case: Case) -> pl.DataFrame:
     lost = case.tables.ledger.filter(category="cpu")
-    code = case.code(spread(lost, case.tables.host_work, ["tag"], [["source", "step", "cause"]]))
+    return case.code(spread(lost, case.tables.host_work, ["tag"], [["source", "step", "cause"]]))
+
+
+def host_functions(code: pl.DataFrame) -> _result.HostFunctions:
     named = code.filter(pl.col("cause") != "cpu.untraced").drop_nulls("function")
     top = largest(code.drop_nulls("function"), "function")[:_FUNCTIONS_LISTED]
     return _result.HostFunctions(
-        named_share=round(float(named["ns"].sum()) / max(float(lost["ns"].sum()), 1), 4),
+        named_share=round(float(named["ns"].sum()) / max(float(code["ns"].sum()), 1), 4),
         functions=[_result.Function(shortened(name), int(ns)) for name, ns in top],
     )

@@ -81,7 +81,7 @@ def remedy(finding: _result.Finding, claim: Claim, case: Case) -> Option | None:
     if finding.category == "unknown":
         return None
     return _particular(finding, claim, case) or Option(
-        "none of this loss", _removed(claim.rows, case)
+        "this loss removed", _removed(claim.rows, case)
     )
 
 

@@ -27,6 +27,18 @@ def stacked(totals: dict[str, int], waited: dict[str, int] | None = None) -> lis
     return _row(parts, sum(ns for _, ns, _ in parts))
 
 
+def timed(totals: dict[str, int], longest: int) -> list[Box]:
+    """A bar of the categories, on the scale of another, and labelled with times."""
+    boxes, x = [], 0.0
+    for category, ns in totals.items():
+        width, title = 100 * ns / max(longest, 1), f"{CATEGORIES[category]} {_text.duration(ns)}"
+        if width:
+            label = title * (width > 1.3 * _PERCENT_A_LETTER * len(title))
+            boxes.append(Box(round(x, 3), round(width, 3), COLOURS[category], title, label))
+        x += width
+    return boxes
+
+
 def category_parts(
     totals: dict[str, int], waited: dict[str, int] | None = None
 ) -> Iterator[tuple[str, int, str]]:

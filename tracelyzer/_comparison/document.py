@@ -1,0 +1,99 @@
+"""What `compare` found. docs/compare.md describes each key. Keys may be added; none may change."""
+
+from typing import Literal
+
+from msgspec import Struct, json
+
+from tracelyzer._result import Bottleneck, Gain, Notice
+
+SCHEMA_VERSION = 1
+
+Outcome = Literal["faster", "slower", "same", "unknown"]
+
+
+class Delta(Struct, frozen=True):
+    before_ns: int
+    after_ns: int
+    noise_ns: int | None
+    significant: bool
+
+    @property
+    def change_ns(self) -> int:
+        return self.after_ns - self.before_ns
+
+
+class NamedDelta(Delta, frozen=True):
+    name: str
+
+
+class PhaseDelta(Struct, frozen=True):
+    phase: str
+    verdict: Outcome
+    steps_before: int
+    steps_after: int
+    time: Delta
+    before_totals_ns: dict[str, int]
+    after_totals_ns: dict[str, int]
+
+
+class GroupDelta(Struct, frozen=True):
+    phase: str
+    batch_size: int | None
+    tokens: int | None
+    steps_before: int
+    steps_after: int
+    time: Delta
+
+
+class RankDelta(Struct, frozen=True):
+    rank: int
+    time: Delta
+    host: Delta
+    work: Delta
+
+
+class Diagnosis(Struct, frozen=True):
+    id: str
+    title: str
+    share: float
+    gain: Gain | None
+
+
+class Side(Struct, frozen=True):
+    name: str
+    gpus: int
+    models: list[str]
+    profilers: list[str]
+    bottleneck: Bottleneck
+    culprit_ranks: list[int]
+    findings: list[Diagnosis]
+
+
+class Comparison(Struct, frozen=True):
+    """What `compare` found. Times are integer nanoseconds for one step of one GPU."""
+
+    schema_version: int
+    tracelyzer_version: str
+    kind: Literal["comparison"]
+    title: str | None
+    note: str | None
+    redacted: bool
+    verdict: Outcome | Literal["mixed"]
+    summary: str
+    speedup: float | None
+    unit: Literal["step", "run"]
+    same_work: bool
+    warnings: list[Notice]
+    before: Side
+    after: Side
+    time: Delta | None
+    phases: list[PhaseDelta]
+    groups: list[GroupDelta]
+    categories: list[NamedDelta]
+    causes: list[NamedDelta]
+    ranks: list[RankDelta]
+    kernels: list[NamedDelta]
+    functions: list[NamedDelta]
+
+    def to_json(self) -> str:
+        return json.format(json.encode(self), indent=1).decode() + "\n"

@@ -1,0 +1,108 @@
+"""Differences of means over groups of like steps, and the noise in them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tracelyzer._comparison.document import Delta
+from tracelyzer._intervals import Floats
+
+# Student's t for 99%, two-sided, by degrees of freedom. It is interpolated in their inverse.
+_T = {1e9: 2.576, 30: 2.750, 15: 2.947, 10: 3.169, 7: 3.499, 5: 4.032, 4: 4.604, 3: 5.841}
+_T |= {2: 9.925, 1.5: 17.82, 1: 63.66}
+_ONE_IN = 100
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of some measures over some steps."""
+
+    count: int
+    mean: Floats
+    squares: Floats
+    """Of the distances from the mean, summed."""
+    least: Floats | float = -math.inf
+    most: Floats | float = math.inf
+
+    @classmethod
+    def of(cls, samples: Floats) -> Self:
+        mean = samples.mean(axis=0)
+        squares = ((samples - mean) ** 2).sum(axis=0)
+        return cls(len(samples), mean, squares, samples.min(axis=0), samples.max(axis=0))
+
+    def __add__(self, other: Self) -> "Moments":
+        count, apart = self.count + other.count, other.mean - self.mean
+        between = apart**2 * self.count * other.count / count
+        mean = self.mean + apart * other.count / count
+        return Moments(count, mean, self.squares + other.squares + between)
+
+
+Pair = tuple[Moments, Moments]
+
+
+def deltas(phases: Sequence[Sequence[Pair]], least_ns: float) -> list[Delta]:
+    """One for each measure, from the pairs of like steps in each phase.
+
+    Both sides weigh a group by its steps in both runs, so a different mix of batches is no change.
+    The noise is Welch's. A change is significant if it exceeds both that and `least_ns`.
+    """
+    steps = sum(one.count for pairs in phases for pair in pairs for one in pair)
+    measures = len(phases[0][0][0].mean)
+    means, variance, spread = np.zeros((2, measures)), np.zeros(measures), np.zeros(measures)
+    known = all(has_noise(pairs) for pairs in phases)
+    for pairs in phases:
+        # A group with too few steps to show its own scatter borrows its phase's, in proportion.
+        sides = [one for pair in pairs for one in pair]
+        freedom = max(sum(one.count - 1 for one in sides), 1)
+        relative = sum(one.squares / _size(one) ** 2 for one in sides) / freedom
+        borrowed = np.zeros(measures)
+        for pair in pairs:
+            weight = (pair[0].count + pair[1].count) / steps
+            for side, one in enumerate(pair):
+                means[side] += weight * one.mean
+                if one.count > 2:
+                    part = weight**2 * one.squares / (one.count - 1) / one.count
+                    variance += part
+                    spread += part**2 / (one.count - 1)
+                else:
+                    borrowed += weight**2 * relative * _size(one) ** 2 / one.count
+        variance += borrowed
+        spread += borrowed**2 / freedom
+    inverse = np.divide(spread, variance**2, out=np.zeros(measures), where=variance > 0)
+    noise = np.sqrt(variance) * np.interp(inverse, [1 / n for n in _T], list(_T.values()))
+    change = np.abs(means[1] - means[0])
+    gap = _gap([pair for pairs in phases for pair in pairs], steps)
+    noise = np.where(gap > least_ns, np.minimum(noise, np.maximum(change - gap, 0)), noise)
+    significant = known & (change > np.maximum(noise, least_ns))
+    return [
+        Delta(round(before), round(after), round(band) if known else None, clear)
+        for before, after, band, clear in zip(
+            *means.tolist(), noise.tolist(), significant.tolist(), strict=True
+        )
+    ]
+
+
+def _gap(pairs: Sequence[Pair], steps: int) -> Floats:
+    """How far all steps of one run lie from all their like in the other, if that is no chance.
+
+    One stall can swell Welch's interval past a change that every single step shows.
+    """
+    orders = sum(math.log(math.comb(a.count + b.count, min(a.count, b.count, 9))) for a, b in pairs)
+    none = np.zeros(len(pairs[0][0].mean))
+    if orders < math.log(2 * _ONE_IN):
+        return none
+    weights = np.array([a.count + b.count for a, b in pairs]) / steps
+    ways = np.array([[none + b.least - a.most, none + a.least - b.most] for a, b in pairs])
+    return np.asarray(np.tensordot(weights, ways.clip(0) * (ways > 0).all(axis=0), 1).sum(axis=0))
+
+
+def has_noise(pairs: Sequence[Pair]) -> bool:
+    """Whether enough steps repeat to show it."""
+    return sum(one.count - 1 for pair in pairs for one in pair) > 1
+
+
+def _size(moments: Moments) -> float:
+    return float(moments.mean.max(initial=1))

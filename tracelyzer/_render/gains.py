@@ -1,0 +1,96 @@
+"""Predicted gains and costs, in the words that the outputs share."""
+
+from tracelyzer import _text
+from tracelyzer._knowledge import CATEGORIES
+from tracelyzer._render import phrases
+from tracelyzer._result import Gain, HostShare, Result, WhatIf
+
+LEAST_GAIN = 1.01
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def times(speedup: float) -> str:
+    return f"{speedup:,.{2 if speedup < 10 else 1 if speedup < 100 else 0}f}{TIMES}"
+
+
+def span(gain: Gain | WhatIf) -> str:
+    """The range, if it has one that shows."""
+    low, high = times(gain.speedup_low), times(gain.speedup_high)
+    return f"{low[:-1]} to {high}" if gain.speedup_high >= LEAST_GAIN * gain.speedup_low else ""
+
+
+def sentence(gain: Gain) -> str:
+    if gain.speedup_high < LEAST_GAIN:
+        return f"None by itself: with {gain.change}, something else holds the run as long."
+    doubt = f" (range {span(gain)})" if span(gain) else ""
+    return f"{times(gain.speedup)} as fast with {gain.change}{doubt}."
+
+
+def worthwhile(result: Result) -> list[WhatIf]:
+    """Best first."""
+    gaining = (one for one in result.what_if if one.speedup >= LEAST_GAIN)
+    return sorted(gaining, key=lambda one: -one.speedup)
+
+
+def futile(result: Result) -> str:
+    """Changes that gain nothing, of those that had something to work on."""
+    acts_on = {"link_2x": "interconnect", "copies_hidden": "memory", "kernels_2x": "work"}
+    changes = [
+        one.change
+        for one in result.what_if
+        if one.speedup < LEAST_GAIN
+        and 100 * result.totals_ns.get(acts_on.get(one.id, one.id), result.basis_ns)
+        >= result.basis_ns
+    ]
+    return f"Under 1% is gained with {'; '.join(changes)}." if changes else ""
+
+
+def next_bottleneck(what_if: WhatIf) -> str:
+    return CATEGORIES.get(what_if.bottleneck, "None")
+
+
+def table(changes: list[WhatIf]) -> list[list[str]]:
+    """With its head, and each phase's median step."""
+    ranged = any(map(span, changes))
+    phases = map(phrases.phase_name, changes[0].phases)
+    rows = [["Replayed with", "Speed-up", *["Range"] * ranged, *phases, "Next bottleneck"]]
+    for one in changes:
+        steps = (_text.duration(phase.median_ns) for phase in one.phases)
+        speedup = [times(one.speedup), *[span(one)] * ranged]
+        rows.append([one.change, *speedup, *steps, next_bottleneck(one)])
+    return rows
+
+
+def ceiling(share: HostShare) -> str:
+    serial, busy = _text.percent(share.serial_share), _text.percent(share.busy_share)
+    if share.ceiling is None:
+        return "The host sets no ceiling that this trace can show."
+    bound = (
+        f"make the run at most {times(share.ceiling)} as fast"
+        if share.ceiling >= LEAST_GAIN
+        else "would gain nothing"
+    )
+    return (
+        f"As profiled, the host works for {busy} of the time, and the GPUs wait for it for "
+        f"{serial}. Faster or more GPUs {'can ' * (share.ceiling >= LEAST_GAIN)}{bound}."
+    )
+
+
+def money(amount: float) -> str:
+    return f"{amount:,.{0 if amount >= 100 else 2}f}"
+
+
+def cost(result: Result) -> str:
+    if not (found := result.cost):
+        return ""
+    largest = sorted(found.losses_per_day.items(), key=lambda one: -one[1])
+    losses = [
+        f"{money(amount)} to {CATEGORIES[name] if name == 'cpu' else name}"
+        for name, amount in largest
+        if 200 * amount >= found.per_day
+    ]
+    lost = f", of which {_text.listing(losses)}".replace(" to ", " goes to ", 1) if losses else ""
+    return (
+        f"At {found.gpu_hour_price:g} a GPU-hour, the day's bill for "
+        f"{_text.count(found.gpus, 'GPU')} is {money(found.per_day)}{lost}."
+    )
