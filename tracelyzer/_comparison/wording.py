@@ -66,7 +66,7 @@ def _times(comparison: Comparison) -> str:
 
 def _time(phase: PhaseDelta, unit: str) -> str:
     time = phase.time
-    subject = "the run" if unit == "run" else f"a {phase.phase} step".replace("unknown ", "")
+    subject = "the run" if unit == "run" else f"the mean {phase.phase} step".replace("unknown ", "")
     before, after = _text.duration(time.before_ns), _text.duration(time.after_ns)
     outcome = {
         "faster": f"{time.before_ns / max(time.after_ns, 1):.2f} times as fast",

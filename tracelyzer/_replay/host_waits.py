@@ -16,6 +16,8 @@ from tracelyzer._tables import ints
 _SILENT = [*NO_RULE[1:], CODE["cpu.blocked"], CODE["cpu.off_core"], CODE["cpu.gil"]]
 _HAND_OVER_NS = 200_000
 """A thread that waited for another's synchronise lay silent for longer, and wakes sooner."""
+_POLL_NS = 500_000
+"""A briefer look at the queue of requests does not wait for the GPU to run dry."""
 _DEEP_QUEUE = 512
 """Operations. The driver blocks launches at about a thousand."""
 _LINK_EVERY = 64
@@ -145,7 +147,8 @@ def _for_batches(streams: Streams, activity: Track, step_ends: Track) -> HostWai
 
 def _for_requests(streams: Streams, activity: Track) -> HostWaits:
     start, end = _stretches(streams, activity, [CODE["no_demand.waiting_for_requests"]])
-    return _waits(start, end, streams.ended[streams.ops.latest_ended(end)], Role.ORDER)
+    last = np.where(end - start > _POLL_NS, streams.ops.latest_ended(end), NONE)
+    return _waits(start, end, streams.ended[last], Role.ORDER)
 
 
 def _stretches(streams: Streams, activity: Track, causes: list[int]) -> tuple[Ints, Ints]:

@@ -28,10 +28,7 @@ class Streams:
 def add_streams(parts: Parts, ops: Operations, offset: int, collectives: Collectives) -> Streams:
     holds, row, start, end = find_holds(ops), ops["row"], ops["start"], ops["end"]
     shared = row != NONE
-    eager = ops.where(
-        pl.col("call_kind").is_in(["kernel_launch", "async_copy"])
-        & (pl.col("activity").fill_null(NONE) == NONE)
-    )
+    eager = ops.where(_capturable())
     excess = np.rint((end - start) * collectives.excess_share(ops)).astype(np.int64)
     extra = np.where(shared, collectives.unexplained[row], excess)
     lost_launch = ops["thread"] == NONE
@@ -86,3 +83,16 @@ def add_streams(parts: Parts, ops: Operations, offset: int, collectives: Collect
         step=ops["step"],
     )
     return Streams(ops, holds, eager, ready, ended)
+
+
+def _capturable() -> pl.Expr:
+    """In a step that runs from graphs, only what lies between two of them could join them."""
+    launched, from_graph = pl.col("launch_start"), pl.col("call_kind") == "graph_launch"
+    step, length = ["worker", "step"], pl.col("end") - pl.col("start")
+    graphs = launched.filter(from_graph)
+    graphed = (2 * length.filter(from_graph).sum() > length.sum()).over(step)
+    return (
+        pl.col("call_kind").is_in(["kernel_launch", "async_copy"])
+        & (pl.col("activity").fill_null(NONE) == NONE)
+        & (~graphed | launched.is_between(graphs.min().over(step), graphs.max().over(step)))
+    )

@@ -9,14 +9,15 @@ _CURVE = {
     factor: (gpus_scaled(1 / factor), scaled(causes_in("work"), 1 / factor))
     for factor in (2, 4, 8, 16)
 }
-_NO_GPU_TIME = gpus_scaled(0)
+_NO_GPU_TIME = gpus_scaled(0) + scaled(causes_in("unknown"), 0)
 _LEAST_SHARE = 0.001
 CHANGES = [NO_HOST, _NO_GPU_TIME, *(change for pair in _CURVE.values() for change in pair)]
 
 _ASSUMPTIONS = [
     "Every host does the same work, as slowly as it did under the profiler. A wait that the "
     "trace does not show as one counts as work.",
-    "Faster GPUs shorten kernels, copies and collectives alike. Unexplained time stays.",
+    "Faster GPUs shorten kernels, copies and collectives alike. Unexplained time stays "
+    "in the curves, and is no part of the ceiling.",
     "More GPUs split each kernel evenly, as in tensor parallelism, and add no time to "
     "collectives. Real scaling is worse. More replicas are not held by this ceiling, if each "
     "brings its own cores.",

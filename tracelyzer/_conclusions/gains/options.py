@@ -53,6 +53,9 @@ def standard(case: Case, evidence: Evidence) -> dict[str, Option]:
     balanced = evened() + (
         _FULL_PIPELINE if "imbalance.pipeline_bubble" in evidence.causes else Change()
     )
+    has_graphs = any(
+        one.lane.gpu and one.lane.gpu.figures.graph_share for one in case.workers.values()
+    )
     options = {
         "cpu": Option("no CPU time on any host", NO_HOST, 0),
         "memory": Option(
@@ -62,7 +65,7 @@ def standard(case: Case, evidence: Evidence) -> dict[str, Option]:
         "imbalance": Option("no imbalance between ranks", balanced, 0),
         "overhead": Option("no overhead", removed("overhead")),
         "unknown": Option("no unexplained time", removed("unknown")),
-        "cuda_graphs": Option("CUDA graphs", graphed()),
+        "cuda_graphs": Option("whole steps in " * has_graphs + "CUDA graphs", graphed()),
         "host_2x": Option("hosts twice as fast", scaled(causes_in("cpu"), 0.5), 0.5),
     }
     for late in evidence.stragglers[:1]:

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 import msgspec
 from markupsafe import Markup
-from rich.table import Table
-from rich.text import Text
 
 from tracelyzer import _text
 from tracelyzer._comparison.document import Comparison, Delta

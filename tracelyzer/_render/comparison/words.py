@@ -1,7 +1,14 @@
 """What the outputs of a comparison share."""
 
 from tracelyzer import _text
-from tracelyzer._comparison.document import Comparison, Delta, PhaseDelta, RankDelta, Side
+from tracelyzer._comparison.document import (
+    Comparison,
+    Delta,
+    NamedDelta,
+    PhaseDelta,
+    RankDelta,
+    Side,
+)
 from tracelyzer._knowledge import CAUSES
 from tracelyzer._render import palette, phrases
 
@@ -60,6 +67,11 @@ def colour(delta: Delta) -> str:
     if not delta.significant:
         return palette.COLOURS["no_demand"]
     return COLOURS["slower" if delta.change_ns > 0 else "faster"]
+
+
+def worth_showing(changes: list[NamedDelta]) -> list[NamedDelta]:
+    """The first few, and any more that are significant."""
+    return [one for n, one in enumerate(changes[:15]) if n < 5 or one.significant]
 
 
 def ranks(comparison: Comparison, most: int) -> list[RankDelta]:
