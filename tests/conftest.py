@@ -8,6 +8,7 @@ from hypothesis import settings
 import tracelyzer
 from tests.browser import chromium
 from tests.builder import write_all
+from tests.simulator import simulate
 from tracelyzer._cli import main
 from tracelyzer._importers.nsight.convert import find_programs
 
@@ -43,6 +44,19 @@ def analyse(tmp_path_factory):
     """Write traces to a new folder, and analyse it."""
     top, numbers = tmp_path_factory.mktemp("runs"), count()
     return lambda *traces: tracelyzer.analyze(write_all(traces, top / str(next(numbers))), jobs=1)
+
+
+@pytest.fixture(scope="module")
+def run(analyse):
+    """Simulate a scenario, and analyse it."""
+    known = {}
+
+    def run(scenario):
+        if repr(scenario) not in known:
+            known[repr(scenario)] = analyse(*simulate(scenario).traces)
+        return known[repr(scenario)]
+
+    return run
 
 
 @pytest.fixture(scope="session")

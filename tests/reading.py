@@ -22,6 +22,11 @@ def top(result):
     return result.findings[0]
 
 
+def what_if(result, name):
+    (found,) = (one for one in result.what_if if one.id == name)
+    return found
+
+
 def said(finding):
     return " ".join([finding.title, *finding.evidence])
 

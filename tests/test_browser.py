@@ -13,8 +13,9 @@ import tracelyzer
 from tests.builder import ALL_REDUCE, Trace, hostile_traces
 from tests.conftest import HOSTILE, ROOT
 from tests.simulator import Scenario, simulate
+from tracelyzer._comparison import compare
 from tracelyzer._conclusions import timeline
-from tracelyzer._render import html, markdown
+from tracelyzer._render import comparison, html, markdown
 
 GUTTER, AXIS, ROW = 168, 27, 17
 GREEN, ORANGE, BLUE = [0, 158, 115], [230, 159, 0], [0, 114, 178]
@@ -37,8 +38,8 @@ def late(analyse):
 def show(browser, tmp_path):
     problems, pages, numbers = [], [], count()
 
-    def opened(result, fragment="", **settings):
-        (path := tmp_path / f"{next(numbers)}.html").write_bytes(html.render(result).encode())
+    def opened(result, fragment="", render=html.render, **settings):
+        (path := tmp_path / f"{next(numbers)}.html").write_bytes(render(result).encode())
         page = browser.new_page(**{"viewport": {"width": 1280, "height": 800}} | settings)
         pages.append(page)
         page.on("console", lambda message: problems.append(message.text))
@@ -46,7 +47,7 @@ def show(browser, tmp_path):
         page.on("dialog", lambda dialog: problems.append(dialog.message) or dialog.dismiss())
         page.on("request", lambda it: it.url.startswith(path.as_uri()) or problems.append(it.url))
         page.goto(path.as_uri() + fragment)
-        if settings.get("java_script_enabled", True):
+        if render is html.render and settings.get("java_script_enabled", True):
             expect(page.locator("#canvas")).to_be_visible(timeout=30_000)
         return page
 
@@ -335,7 +336,9 @@ def assert_accessible(page):
     [{}, {"color_scheme": "dark"}, {"viewport": {"width": 360, "height": 700}}],
     ids=["light", "dark", "narrow"],
 )
-def test_it_is_accessible(show, late, settings):
+def test_it_is_accessible(show, late, run, settings):
+    runs = [run(Scenario(tp=2, batches=(8, 32), stalls={1: time})) for time in (0, 900)]
+    assert_accessible(show(compare(*runs), render=comparison.page, **settings))
     page = show(replace(late, note="A note"), **settings)
     page.fill("#find", "allreduce")
     page.keyboard.press("Enter")

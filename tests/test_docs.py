@@ -6,6 +6,7 @@ from click.testing import CliRunner
 import tracelyzer
 from tests.conftest import ROOT
 from tracelyzer._cli import main
+from tracelyzer._comparison.document import Comparison
 from tracelyzer._knowledge import CHECKS, EXTENSIBLE
 from tracelyzer._knowledge.rules import read_user_rules
 
@@ -18,6 +19,13 @@ def test_every_key_of_the_result_is_documented():
     keys = {key for record in records for key in record["properties"]}
     assert len(keys) > 100
     assert keys - DOCUMENTED == set()
+
+
+def test_every_key_of_a_comparison_is_documented():
+    page = (ROOT / "docs" / "compare.md").read_text(encoding="utf-8")
+    records = msgspec.json.schema(Comparison)["$defs"]
+    keys = {key for name in records.keys() - {"Gain"} for key in records[name]["properties"]}
+    assert keys - set(re.findall(r"`(\w+)", page)) == set()
 
 
 def test_every_finding_is_explained_and_the_example_rules_load(tmp_path):

@@ -9,7 +9,8 @@ import msgspec
 import pytest
 
 import tracelyzer
-from tests.reading import assert_findings_fit, percent, said, top, verdict, warnings
+from tests.reading import assert_findings_fit, percent, said, top, verdict, warnings, what_if
+from tracelyzer._comparison import compare
 
 EXPECTED = {
     "vllm-tp16": ("cpu", {"cpu": 70, "interconnect": 13}),
@@ -286,3 +287,61 @@ def test_trimmed_exports(real):
     assert "missing_tail" in warnings(real("offload-2gpu"))
     assert real("all-to-all-2gpu").collectives[0].operation == "all_to_all"
     assert "--include-json=true" in warnings(real("all-to-all-2gpu"))["no_collective_sizes"]
+
+
+def test_an_unchanged_replay_is_within_three_percent(real_traces, real):
+    names = {path.name.split(".")[0] for path in real_traces.glob("*/*")}
+    with_gpus = [name for name in names if not name.startswith(("no-gpu", "not-a-trace"))]
+    assert len(with_gpus) > 30
+    for name in with_gpus:
+        replay = real(name).replay
+        assert replay.measured_ns == pytest.approx(real(name).basis_ns, rel=0.01), name
+        assert replay.replayed_ns == pytest.approx(replay.measured_ns, rel=0.03), name
+        assert replay.fixed_share < 0.02 or name == "vllm-dp2-rank0", name
+    assert real("vllm-dp2-rank0").replay.fixed_share == pytest.approx(0.7, abs=0.05)
+
+
+def test_the_eager_mlp_predicts_its_graphed_twin(real):
+    (predicted,) = what_if(real("mlp-eager"), "cuda_graphs").phases
+    assert predicted.median_ns == pytest.approx(real("mlp-graph").phases[0].median_ns, rel=0.2)
+    assert what_if(real("mlp-graph"), "cuda_graphs").speedup < 1.01
+
+
+def test_rank_11_alone_is_worth_far_less_than_every_host(real):
+    alone, every = (what_if(real("vllm-tp16"), name) for name in ("straggler", "cpu"))
+    assert "rank 11" in alone.change
+    assert 0 < alone.speedup_high - 1 < (every.speedup_low - 1) / 10
+    assert (alone.bottleneck, every.bottleneck) == ("cpu", "interconnect")
+
+
+def test_the_resnet_ceiling_is_not_below_the_measured_gain(real):
+    before, after = real("resnet-0-workers"), real("resnet-4-workers")
+    measured = before.phases[0].median_ns / after.phases[0].median_ns
+    assert top(before).id == "data_loading"
+    assert what_if(before, "cpu").speedup > top(before).gain.speedup >= measured > 1.3
+
+
+def test_launches_blocked_by_a_full_queue_leave_room_for_the_gain(real):
+    assert what_if(real("offload-2gpu"), "memory").speedup > 15
+
+
+def test_a_poll_for_requests_does_not_undo_overlapped_scheduling(real):
+    result = real("vllm-one-gpu")
+    assert top(result).id == "overlap_off"
+    assert 1 - 1 / top(result).gain.speedup == pytest.approx(0.08, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "causes", "words"),
+    [
+        ("mlp-eager", "mlp-graph", ["cpu.dispatch", "cpu.launch_call"], "launch calls"),
+        ("resnet-0-workers", "resnet-4-workers", ["cpu.data_loading"], "data loading"),
+    ],
+)
+def test_compare_names_what_each_real_fix_changed(real, before, after, causes, words):
+    found = compare(real(before), real(after))
+    assert found.verdict == "faster"
+    assert [one.name for one in found.causes if one.significant][: len(causes)] == causes
+    assert "CPU time fell" in found.summary
+    assert words in found.summary
+    assert compare(real(after), real(before)).verdict == "slower"

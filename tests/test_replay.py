@@ -1,12 +1,12 @@
 """Predicted gains, against the same simulated run with the change really made."""
 
 from dataclasses import replace
-from functools import cache
 
 import pytest
 
 import tracelyzer
 from tests.builder import Trace, write_all
+from tests.reading import what_if
 from tests.simulator import Scenario, faults, simulate
 from tracelyzer import _replay
 
@@ -23,26 +23,6 @@ LAYOUTS = {
     "graphs": replace(BASE, graphs=True, dispatch=16),
     "two ranks, one batch at a time": replace(BASE, tp=2, batches_in_flight=1),
 }
-
-
-@pytest.fixture(scope="module")
-def run(analyse):
-    """A scenario's result, and how long it really took."""
-    known = {}
-
-    def run(scenario):
-        if repr(scenario) not in known:
-            simulation = simulate(scenario)
-            known[repr(scenario)] = cache(lambda: analyse(*simulation.traces)), simulation
-        result, simulation = known[repr(scenario)]
-        return result(), simulation.duration_us
-
-    return run
-
-
-def what_if(result, name):
-    (found,) = (one for one in result.what_if if one.id == name)
-    return found
 
 
 def gain_of(result, name):
@@ -69,7 +49,7 @@ def test_a_fault_is_worth_what_the_run_gains_without_it(run, layout, name):
     if base.graphs and name == "slow host":
         base = replace(base, dispatch=25)
     faulty = planted(base, name)
-    result, _ = run(faulty)
+    result = run(faulty)
     truth = true_gain(faulty, base)
     assert truth.expected > 1.2
     assert result.replay.replayed_ns == pytest.approx(result.replay.measured_ns, rel=0.005)
@@ -90,7 +70,7 @@ def test_a_fault_is_worth_what_the_run_gains_without_it(run, layout, name):
 )
 def test_of_two_faults_each_gains_only_until_the_other_binds(run, pair):
     both = planted(BASE, *pair)
-    result, _ = run(both)
+    result = run(both)
     for fixed, left in (pair, pair[::-1]):
         assert what_if(result, FAULTS[fixed][1]).speedup == true_gain(both, planted(BASE, left))
         if what_if(result, FAULTS[fixed][1]).speedup > 1.02:
@@ -99,7 +79,7 @@ def test_of_two_faults_each_gains_only_until_the_other_binds(run, pair):
 
 def test_stalls_on_two_ranks_hide_each_other_until_both_are_fixed(run):
     both = replace(BASE, stalls={1: 1100}, allocator_churn={3: 1100})
-    result, _ = run(both)
+    result = run(both)
     assert gain_of(result, "gc").speedup == true_gain(both, replace(both, stalls={}))
     assert gain_of(result, "allocator").speedup == true_gain(
         both, replace(both, allocator_churn={})
@@ -109,7 +89,7 @@ def test_stalls_on_two_ranks_hide_each_other_until_both_are_fixed(run):
 
 def test_a_slow_link(run):
     slow = replace(BASE, transfer=100, slow_links={1: 2})
-    result, _ = run(slow)
+    result = run(slow)
     assert what_if(result, "link_2x").speedup == true_gain(slow, replace(slow, slow_links={}))
     assert what_if(result, "interconnect").speedup == true_gain(slow, replace(slow, transfer=0))
     assert what_if(result, "interconnect").bottleneck == "none"
@@ -117,13 +97,13 @@ def test_a_slow_link(run):
 
 def test_a_slow_group_is_brought_to_the_others_speed_and_no_further(run):
     even = replace(BASE, tp=2, dp=2, transfer=100, collective_arguments=True)
-    result, _ = run(replace(even, slow_links={3: 4}))
+    result = run(replace(even, slow_links={3: 4}))
     # Half the GPUs take (273 + 400) / (273 + 100) times as long.
     assert gain_of(result, "slow_group").speedup == pytest.approx((1 + 673 / 373) / 2, rel=0.05)
 
 
 def test_one_of_two_slow_hosts_is_not_worth_fixing_alone(run):
-    result, _ = run(replace(BASE, slow_hosts={1: 12, 2: 11.5}))
+    result = run(replace(BASE, slow_hosts={1: 12, 2: 11.5}))
     assert what_if(result, "straggler").change == "rank 1 as fast as its peers"
     assert what_if(result, "straggler").speedup == pytest.approx(12 / 11.5, rel=0.02)
     assert what_if(result, "straggler").bottleneck == "cpu"
@@ -133,7 +113,7 @@ def test_one_of_two_slow_hosts_is_not_worth_fixing_alone(run):
 @pytest.mark.parametrize("dispatch", [8, 50, 100])
 def test_faster_hosts_kernels_and_graphs(run, dispatch):
     base = replace(BASE, dispatch=dispatch, batches_in_flight=1)
-    result, _ = run(base)
+    result = run(base)
     halved = replace(base, slow_hosts=dict.fromkeys(range(4), 0.5))
     assert what_if(result, "host_2x").speedup == true_gain(base, halved)
     assert what_if(result, "kernels_2x").speedup == true_gain(base, replace(base, kernel=45))
@@ -143,16 +123,16 @@ def test_faster_hosts_kernels_and_graphs(run, dispatch):
 
 def test_step_times_are_given_for_each_phase(run):
     healthy = replace(BASE, prefill_steps=(2, 5, 8), batches_in_flight=1)
-    result, _ = run(replace(healthy, slow_hosts={1: 12}))
+    result = run(replace(healthy, slow_hosts={1: 12}))
     predicted = {one.phase: one.median_ns for one in what_if(result, "straggler").phases}
-    real = {one.phase: one.median_ns for one in run(healthy)[0].phases}
+    real = {one.phase: one.median_ns for one in run(healthy).phases}
     assert predicted == pytest.approx(real, rel=0.05)
     assert list(predicted) == ["prefill", "decode"]
 
 
 @pytest.mark.parametrize(("upload", "layer"), [(300, 572), (900, 900)])
 def test_hidden_copies_still_need_their_time_on_the_link(run, upload, layer):
-    result, _ = run(replace(BASE, weight_upload=upload))
+    result = run(replace(BASE, weight_upload=upload))
     hidden = what_if(result, "copies_hidden")
     assert hidden.speedup == pytest.approx((572 + upload) / layer, rel=0.03)
     assert hidden.phases[0].median_ns == pytest.approx(6000 * layer, rel=0.03)
@@ -161,7 +141,7 @@ def test_hidden_copies_still_need_their_time_on_the_link(run, upload, layer):
 
 def test_a_full_pipeline(run):
     one_batch = replace(BASE, tp=2, pp=2, steps=30, batches_in_flight=1, collective_arguments=True)
-    result, _ = run(one_batch)
+    result = run(one_batch)
     truth = true_gain(one_batch, replace(one_batch, batches_in_flight=4))
     assert what_if(result, "imbalance").speedup == truth
     assert gain_of(result, "pipeline_bubble").speedup == truth
@@ -171,14 +151,14 @@ def test_overlapped_scheduling(run):
     work = faults.host_work("vllm/v1/core/sched/scheduler.py(1): schedule", 1500)
     overlapped = replace(BASE, graphs=True, before_step=(work,))
     serial = replace(overlapped, before_step=(faults.synchronise(), work))
-    assert gain_of(run(serial)[0], "overlap_off").speedup == true_gain(serial, overlapped)
+    assert gain_of(run(serial), "overlap_off").speedup == true_gain(serial, overlapped)
 
 
 def test_a_rare_stall_goes_without_the_like_work_of_other_steps(run):
     stall = faults.host_work("app.py(1): log", 60_000, ranks=[2], steps=[7])
     base = replace(BASE, dispatch=100, batches_in_flight=1)
     stalled = replace(base, before_step=(stall,))
-    assert run(stalled)[0].findings[0].gain.speedup == true_gain(stalled, base)
+    assert run(stalled).findings[0].gain.speedup == true_gain(stalled, base)
 
 
 def test_waits_for_absent_ranks_stay_and_open_a_range(analyse):
@@ -198,7 +178,7 @@ def test_waits_for_absent_ranks_stay_and_open_a_range(analyse):
 
 def test_amdahl_curve_meets_the_hosts_ceiling(run):
     base = replace(BASE, dispatch=16)
-    amdahl = run(base)[0].amdahl
+    amdahl = run(base).amdahl
     host = 48 * (16 + 4) + 60 + 10
     assert amdahl.run.serial_share < 0.01
     assert amdahl.phases[0].busy_share == pytest.approx(host / 3480, rel=0.05)
@@ -228,7 +208,7 @@ def test_only_the_selection_is_replayed(tmp_path, selection):
 @pytest.mark.parametrize(("ops", "sampled"), [(2000, False), (480, True)])
 def test_a_long_run_is_replayed_in_stretches(analyse, run, monkeypatch, ops, sampled):
     scenario = planted(replace(BASE, steps=40), "collector")
-    whole = what_if(run(scenario)[0], "cpu").speedup
+    whole = what_if(run(scenario), "cpu").speedup
     monkeypatch.setattr(_replay, "_OPS_A_STRETCH", ops)
     result = analyse(*simulate(scenario).traces)
     assert what_if(result, "cpu").speedup == pytest.approx(whole, rel=0.05)

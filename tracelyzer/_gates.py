@@ -45,12 +45,19 @@ class ShareGate:
         elif ns > self.limit * result.basis_ns:
             share = _text.percent(ns, result.basis_ns, 1)
             yield f"{self.name} is {share} of GPU time, above {100 * self.limit:g}%."
-        elif result.verdict.bottleneck == "unknown" and (
-            ns + result.totals_ns["unknown"] * (self.name not in ("lost", "unknown"))
-            > self.limit * result.basis_ns
-        ):
-            unknown = _text.percent(result.totals_ns["unknown"], result.basis_ns)
-            yield f"{self.name} cannot be judged, since {unknown} of GPU time has no known cause."
+        elif min(ns + _doubtful(result, self.name), result.basis_ns) > self.limit * result.basis_ns:
+            yield f"{self.name} cannot be judged, since the trace cannot tell where the time went."
+
+
+def _doubtful(result: Result, name: str) -> int:
+    """Under a verdict of unknown, the time that may yet belong to this loss."""
+    if result.verdict.bottleneck != "unknown":
+        return 0
+    if any(warning.code == "missing_gpu_work" for warning in result.warnings):
+        return result.basis_ns
+    unproven = {"unknown", "interconnect"} - {category_of(name)} if name != "lost" else set()
+    hidden = result.causes_ns.get("work.opaque_graph", 0)
+    return hidden + sum(result.totals_ns[category] for category in unproven)
 
 
 def slowdowns(comparison: Comparison, limit: float) -> Iterator[str]:
