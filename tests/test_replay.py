@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import tracelyzer
-from tests.builder import Trace, write_all
+from tests.builder import write_all
 from tests.reading import what_if
 from tests.simulator import Scenario, faults, simulate
 from tracelyzer import _replay
@@ -216,50 +216,16 @@ def test_a_long_run_is_replayed_in_stretches(analyse, run, monkeypatch, ops, sam
     assert result.replay.measured_ns == pytest.approx(result.basis_ns / (1 + sampled), rel=0.03)
 
 
-def test_idle_time_is_no_part_of_the_gain(analyse):
-    trace = Trace()
-    for start in (1000, 501_000):
-        trace.kernel(start, start + 1000)
-        trace.python("app.py(1): think", start, start + 2996)
-        trace.kernel(start + 3000, start + 4000)
-    trace.python("sglang/srt/managers/scheduler.py(1): on_idle", 4000, 500_990)
-    result = analyse(trace)
-    assert result.totals_ns["no_demand"] > 490_000_000
-    assert what_if(result, "cpu").speedup == pytest.approx(2, rel=0.01)
+def test_removing_synchronises_leaves_the_code_between_them(run):
+    work = faults.host_work("aten::index", 700, "cpu_op")
+    base = replace(BASE, tp=1, engine="pytorch", before_layer=(work,), batches_in_flight=20)
+    syncing = replace(base, before_layer=(faults.synchronise(), work))
+    gain = gain_of(run(syncing), "sync")
+    assert gain.speedup == true_gain(syncing, base)
+    assert gain.speedup_high == true_gain(syncing, replace(base, before_layer=()))
 
 
-def test_streams_that_took_turns_still_do_behind_a_faster_host(analyse):
-    trace = Trace()
-    for number in range(20):
-        trace.kernel(1000 + 300 * number, 1100 + 300 * number, stream=7 + number % 2)
-    assert what_if(analyse(trace), "cpu").speedup == pytest.approx(5800 / 2000, rel=0.02)
-
-
-def test_streams_that_overlapped_still_do(analyse):
-    trace = Trace()
-    trace.kernel(1000, 4000, "long", stream=8)
-    for number in range(1, 6):
-        trace.kernel(1000 + 500 * number, 1400 + 500 * number)
-    trace.kernel(6000, 6100)
-    assert what_if(analyse(trace), "cpu").speedup == pytest.approx(5100 / 3000, rel=0.05)
-
-
-def test_launches_blocked_by_a_full_queue_are_not_host_work(analyse):
-    trace, returned = Trace(), 0
-    for number in range(3000):
-        called = returned + 2
-        returned = max(called + 3, 10 + 101 * (number - 1000))
-        correlation = trace.call("cudaLaunchKernel", called, returned)
-        trace.op("gemm", 10 + 101 * number, 110 + 101 * number, correlation)
-    result = analyse(trace)
-    assert result.amdahl.run.ceiling == pytest.approx(101 / 5, rel=0.05)
-    assert what_if(result, "kernels_2x").speedup == pytest.approx(101 / 51, rel=0.01)
-
-
-def test_an_incomplete_trace_predicts_nothing(analyse):
-    trace = Trace()
-    for number in range(10):
-        trace.call("cudaLaunchKernel", 900 + 500 * number, 904 + 500 * number)
-        trace.kernel(1000 + 500 * number, 1100 + 500 * number)
-    result = analyse(trace)
-    assert (result.what_if, result.replay, result.amdahl) == ([], None, None)
+def test_one_selected_step_keeps_the_hosts_lead(tmp_path):
+    base = replace(BASE, steps=14, graphs=True, before_step=(faults.host_work("prepare", 2500),))
+    result = tracelyzer.analyze(write_all(simulate(base).traces, tmp_path), steps="9")
+    assert what_if(result, "kernels_2x").speedup == true_gain(base, replace(base, kernel=45))

@@ -8,6 +8,8 @@ from typing import Literal
 from msgspec import Struct, json
 
 SCHEMA_VERSION = 1
+MOST_SPEEDUP = 1000.0
+"""Stands for any that is higher."""
 PROFILED_NAMES = 48
 """The most kernels, and the most functions, in step profiles."""
 

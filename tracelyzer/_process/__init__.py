@@ -61,6 +61,8 @@ def _summarise(process: Process, folder: Path, busiest: int) -> ProcessSummary:
 
 def _on_host_clock(ops: pl.DataFrame, calls: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, int]]:
     parts, corrections = [ops.clear()], {}
+    if ops["device"].n_unique() > 1:  # a synchronise covers one GPU, and does not say which
+        calls = calls.clear()
     for part in ops.partition_by("device"):
         moved, corrections[part["device"][0]] = correct_gpu_clock(part, calls)
         parts.append(moved)

@@ -82,6 +82,7 @@ class LaneMaker:
             activity=figures.activity(self.process.gpu_ops.filter(mine)),
             figures=figures.gpu_figures(ops, device.bubbles, ledger, counters, thread, metrics),
             clock_correction_ns=correction,
+            streams=ops["stream"].n_unique(),
             unused=device.unused,
             peer_copies=ops.filter(pl.col("route") == "peer")
             .group_by("from_device", "to_device")

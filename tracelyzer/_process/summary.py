@@ -20,6 +20,7 @@ class GpuSummary:
     activity: _result.Activity
     figures: _result.Figures
     clock_correction_ns: int
+    streams: int
     unused: bool
     """The process only touched it, and did its work on another."""
     peer_copies: pl.DataFrame

@@ -3,14 +3,17 @@
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES
 from tracelyzer._render import phrases
-from tracelyzer._result import Gain, HostShare, Result, WhatIf
+from tracelyzer._result import MOST_SPEEDUP, Gain, HostShare, Result, WhatIf
 
 LEAST_GAIN = 1.01
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def times(speedup: float) -> str:
-    return f"{speedup:,.{2 if speedup < 10 else 1 if speedup < 100 else 0}f}{TIMES}"
+    return (
+        "over " * (speedup >= MOST_SPEEDUP)
+        + f"{speedup:,.{2 if speedup < 10 else 1 if speedup < 100 else 0}f}{TIMES}"
+    )
 
 
 def span(gain: Gain | WhatIf) -> str:

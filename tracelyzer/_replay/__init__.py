@@ -9,14 +9,18 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Floats, Ints
+from tracelyzer._options import Selection
 from tracelyzer._ranks import JobAnalysis
 from tracelyzer._ranks.jobs import Range
 from tracelyzer._replay.changes import Change
 from tracelyzer._replay.stretch import Stretch
+from tracelyzer._tables import ints
 
 _OPS_A_STRETCH = 250_000
 """Bounds the memory of a replay, as the next bounds its time."""
 _MOST_STRETCHES = 8
+_LEAD_IN_STEPS = 12
+"""Replayed before the selected ones, so that the host can gain or lose its lead."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,15 @@ class Replays:
 
 
 def replay(
-    jobs: Sequence[tuple[JobAnalysis, Ints, Ints]], changes: Sequence[Change], by_step: bool
+    jobs: Sequence[tuple[JobAnalysis, Ints, Ints]], changes: Sequence[Change], selection: Selection
 ) -> Replays:
     """Each job comes with its workers' ranks and stages."""
     measured, steps, timings, sampled = 0, [], [], False
     for analysis, ranks, stages in jobs:
-        stretches, needed = _stretches(analysis)
+        stretches, needed = _stretches(analysis, selection)
         sampled |= len(stretches) < needed
         for bounds in stretches:
-            stretch = Stretch(analysis, ranks, stages, bounds, by_step)
+            stretch = Stretch(analysis, ranks, stages, bounds, selection.by_step)
             measured += stretch.measured_ns
             steps.append(stretch.steps)
             timings.append(stretch.replay(changes))
@@ -56,20 +60,23 @@ def replay(
     )
 
 
-def _stretches(analysis: JobAnalysis) -> tuple[list[Range], int]:
+def _stretches(analysis: JobAnalysis, selection: Selection) -> tuple[list[Range], int]:
     """Those to replay, on the job's clock, and how many hold selected time."""
-    job, selected, ops = analysis.job, [], 0.0
+    job, selected, density = analysis.job, [], 0.0
     for index, (worker, track) in enumerate(zip(job.workers, analysis.scope.tracks, strict=True)):
         chosen = np.flatnonzero(track.values != NONE)
         if len(chosen) and worker.lane.gpu:
-            start, end = track.times[chosen], track.times[chosen + 1]
-            selected.append(np.stack([start, end]) + job.offset(index))
-            activity = worker.lane.gpu.activity
-            ops += activity.ops * min((end[-1] - start[0]) / max(activity.span_ns, 1), 1)
+            selected.append(track.times[np.stack([chosen, chosen + 1])] + job.offset(index))
+            density += worker.lane.gpu.activity.ops / (analysis.window.end - analysis.window.start)
     if not selected:
         return [], 0
     start, end = np.concatenate(selected, axis=1)
-    low, high, count = int(start.min()), int(end.max()), math.ceil(ops / _OPS_A_STRETCH)
+    low, high = int(start.min()), int(end.max())
+    if selection.by_step and not selection.time:
+        steps = analysis.scope.steps
+        lead_in = _LEAD_IN_STEPS * int(np.median(ints(steps, "end") - ints(steps, "start")))
+        low = max(low - lead_in, min(low, analysis.window.start))
+    count = math.ceil(density * (high - low) / _OPS_A_STRETCH)
     edges = [low + (high - low) * number // count for number in range(count + 1)]
     wanted = [(a, b) for a, b in pairwise(edges) if ((start < b) & (end > a)).any()]
     kept = min(len(wanted), _MOST_STRETCHES)

@@ -20,7 +20,7 @@ _UNNAMED = [
     CODE[f"cpu.{detail}"] for detail in ("dispatch", "launch_call", "host_code", "untraced", "sync")
 ]
 """One stretch of code gets any of these, depending on what the GPU was doing."""
-_TIMED = [Role.HOST, Role.EAGER_HOST, Role.GPU, Role.EAGER_GAP, Role.EXCESS]
+_TIMED = [Role.HOST, Role.IN_SYNC, Role.EAGER_HOST, Role.GPU, Role.EAGER_GAP, Role.EXCESS]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,12 @@ def scaled(causes: Collection[int], factor: float) -> Change:
 def gpus_scaled(factor: float) -> Change:
     """Kernels, copies, collectives and the pauses between them."""
     on_gpu = [Role.GPU, Role.EAGER_GAP, Role.EXCESS]
-    links = [Role.STREAM_WAIT, Role.INFERRED_STREAM_WAIT, Role.OTHER_GPU_WAIT]
+    links = [
+        Role.STREAM_WAIT,
+        Role.GUESSED_STREAM_WAIT,
+        Role.INFERRED_STREAM_WAIT,
+        Role.OTHER_GPU_WAIT,
+    ]
     roles, unknown = [*on_gpu, *links, Role.SYNC, Role.UPLOAD_SYNC], causes_in("unknown")
     return Change(
         (lambda k: np.where(np.isin(k.role, roles) & ~np.isin(k.cause, unknown), factor, 1),)
@@ -73,8 +78,8 @@ def without_waits(*roles: Role) -> Change:
     return Change((lambda kinds: np.where(np.isin(kinds.role, roles), np.nan, 1),))
 
 
-def evened() -> Change:
-    return Change((lambda kinds: np.where(kinds.role == Role.EXCESS, 0.0, 1),))
+def without_time(role: Role) -> Change:
+    return Change((lambda kinds: np.where(kinds.role == role, 0.0, 1),))
 
 
 def overlapping(causes: Collection[int]) -> Change:

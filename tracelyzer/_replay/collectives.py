@@ -55,14 +55,13 @@ class Collectives:
         return np.where(ops["cause"] == CODE["work.compute"], self._excess[self._closing(ops)], 0)
 
     def _closing(self, ops: Operations) -> Ints:
-        """The row of the first collective to end after each operation, of those left together."""
+        """The row of the first collective launched after each operation, of those left together."""
         closing = np.full(len(ops.table), NONE)
         for worker in np.unique(ops["worker"]):
-            own = ops["worker"] == worker
-            shared = np.flatnonzero(own & np.append(self._symmetric, False)[ops["row"]])
-            shared = shared[np.argsort(ops["end"][shared], kind="stable")]
-            following = np.searchsorted(ops["end"][shared], ops["end"][own])
-            closing[own] = np.append(ops["row"][shared], NONE)[following]
+            own = ops.by_launch[ops["worker"][ops.by_launch] == worker]
+            shared = np.flatnonzero(np.append(self._symmetric, False)[ops["row"][own]])
+            following = np.searchsorted(shared, np.arange(len(own)))
+            closing[own] = np.append(ops["row"][own[shared]], NONE)[following]
         return closing
 
     def link(self, parts: Parts) -> None:

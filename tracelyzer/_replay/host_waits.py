@@ -9,6 +9,7 @@ from tracelyzer._intervals import NONE, Ints, Track
 from tracelyzer._knowledge import BATCH_WAITS, CODE
 from tracelyzer._process.host import NO_RULE
 from tracelyzer._process.launches import SYNC_KINDS
+from tracelyzer._replay.operations import Operations
 from tracelyzer._replay.parts import Column, Role
 from tracelyzer._replay.streams import Streams
 from tracelyzer._tables import ints
@@ -16,6 +17,7 @@ from tracelyzer._tables import ints
 _SILENT = [*NO_RULE[1:], CODE["cpu.blocked"], CODE["cpu.off_core"], CODE["cpu.gil"]]
 _HAND_OVER_NS = 200_000
 """A thread that waited for another's synchronise lay silent for longer, and wakes sooner."""
+_NOT_BLOCKED_NS = 30_000
 _POLL_NS = 500_000
 """A briefer look at the queue of requests does not wait for the GPU to run dry."""
 _DEEP_QUEUE = 512
@@ -41,16 +43,14 @@ def _waits(
     return HostWaits(*np.broadcast_arrays(start, np.maximum(start, end), source, role, ns, cause))
 
 
-def find_waits(
-    streams: Streams, worker: int, calls: pl.DataFrame, activity: Track, step_ends: Track
-) -> HostWaits:
+def find_waits(streams: Streams, worker: int, activity: Track, step_ends: Track) -> HostWaits:
     """`step_ends` gives the point of the latest step to end, among the ranks that work together."""
     mine = (streams.ops["worker"] == worker) & (streams.ops["thread"] != NONE)
     launches = streams.ops.table.with_row_index("at").filter(mine).sort("launch_end", "op")
     found = [
-        *_synchronising(streams, worker, calls, launches, activity),
+        *_synchronising(streams, worker, launches, activity),
         _blocking_copies(streams, launches),
-        _full_queue(streams, calls, launches),
+        _full_queue(streams, launches),
         _for_batches(streams, activity, step_ends),
         _for_requests(streams, activity),
     ]
@@ -59,16 +59,22 @@ def find_waits(
 
 
 def _synchronising(
-    streams: Streams, worker: int, calls: pl.DataFrame, launches: pl.DataFrame, activity: Track
+    streams: Streams, worker: int, launches: pl.DataFrame, activity: Track
 ) -> tuple[HostWaits, HostWaits]:
     """Few traces say what a call waited for, so it is the last operation to end before it did."""
     ops = streams.ops
     frees = (pl.col("kind") == "allocator") & pl.col("name").cast(pl.String).str.contains(
         r"Free(_v\d+)?$"
     )
-    calls = calls.filter(pl.col("kind").is_in(SYNC_KINDS) | frees, ~pl.col("launched")).sort("end")
+    calls = ops.calls.filter(pl.col("kind").is_in(SYNC_KINDS) | frees, ~pl.col("launched")).sort(
+        "end"
+    )
     start, end = ints(calls, "start"), ints(calls, "end")
     last = ops.latest_ended(end)
+    on_event = calls["name"].cast(pl.String).str.contains("Event").to_numpy()
+    passed = on_event & (end - start < _NOT_BLOCKED_NS)
+    if len(records := np.sort(ints(ops.calls.filter(kind="event_record"), "start"))):
+        last[passed] = _before_record(ops, records, start[passed], end[passed])
     done = np.where(end > ops.high, ops.high, np.append(ops["end"], ops.low)[last])
     threads = ints(launches, "thread")
     following = np.searchsorted(ints(launches, "launch_end"), end)
@@ -77,7 +83,8 @@ def _synchronising(
     piece = np.searchsorted(activity.times, done, side="right") - 1
     since, until = activity.times[piece], np.append(activity.times, ops.high)[piece + 1]
     handed = ~own & np.isin(activity.values[piece], _SILENT) & (start < done)
-    handed &= (since < done - _HAND_OVER_NS) & (until < end + _HAND_OVER_NS)
+    launching = np.isin(ints(calls, "thread"), ops["thread"]) & (ops["worker"] != worker).any()
+    handed &= (since < done - _HAND_OVER_NS) & (launching | (until < end + _HAND_OVER_NS))
     # The thread that made the launch before is the same host, if it then hands over to another.
     own |= (ints(calls, "thread") == np.append(NONE, threads)[following]) & (since <= start)
 
@@ -97,6 +104,16 @@ def _synchronising(
     )
 
 
+def _before_record(ops: Operations, records: Ints, called: Ints, returned: Ints) -> Ints:
+    """For a wait on an event that was over: the work before the latest record that was, too."""
+    rows = ops.last_launched(records)
+    over = np.maximum.accumulate(np.append(ops["end"], ops.low)[rows])
+    possible = np.minimum(
+        np.searchsorted(records, called), np.searchsorted(over, returned, "right")
+    )
+    return np.append(NONE, rows)[possible]
+
+
 def _blocking_copies(streams: Streams, launches: pl.DataFrame) -> HostWaits:
     """An upload's call returns once the last of the data is staged, a little before it is sent."""
     copies = launches.filter(
@@ -110,15 +127,17 @@ def _blocking_copies(streams: Streams, launches: pl.DataFrame) -> HostWaits:
     return _waits(issued, resumes, streams.ended[rows], role, resumes - end, ints(copies, "cause"))
 
 
-def _full_queue(streams: Streams, calls: pl.DataFrame, launches: pl.DataFrame) -> HostWaits:
+def _full_queue(streams: Streams, launches: pl.DataFrame) -> HostWaits:
     """Behind a deep queue, what a launch takes beyond the usual is a wait for room in it."""
     ops = streams.ops
-    calls = calls.filter(pl.col("launched") | pl.col("lost")).sort("start")
+    calls = ops.calls.filter(pl.col("launched") | pl.col("lost")).sort("start")
     # Work that starts after the stretch, or was never recorded, is in the queue too.
     later = calls.filter(~pl.col("correlation").is_in(ops.table["correlation"].implode()))
     launched = np.sort(np.append(ops["launch_start"], ints(later, "start")))
     called = ints(calls, "start")
     ahead = np.searchsorted(launched, called) - np.searchsorted(np.sort(ops["end"]), called)
+    if ahead.max(initial=0) < _DEEP_QUEUE:
+        return _waits(called[:0], called[:0], called[:0], Role.FULL_QUEUE)
     length, deep = pl.col("end") - pl.col("start"), pl.col("deep")
     usual = pl.coalesce(length.filter(~deep).median(), length.quantile(0.1)).over("kind")
     blocked = (

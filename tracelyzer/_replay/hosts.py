@@ -10,6 +10,7 @@ from tracelyzer._ranks import JobAnalysis
 from tracelyzer._ranks.timeline import WAIT, Timeline
 from tracelyzer._replay.collectives import Collectives
 from tracelyzer._replay.host_waits import HostWaits, find_waits
+from tracelyzer._replay.operations import step_track
 from tracelyzer._replay.parts import Parts, Role
 from tracelyzer._replay.streams import Streams
 from tracelyzer._tables import ints
@@ -41,8 +42,7 @@ def add_host(
     low, high, own = ops.low, ops.high, ops["worker"] == index
     line = analysis.timelines.read(index, "host_activity", low, high)
     activity = Track.of(line.start, line.end, line.code).over(Track.constant(CODE["cpu.untraced"]))
-    calls = analysis.job.workers[index].process.store.read("calls", low, high)
-    waits = find_waits(streams, index, calls, activity, step_ends)
+    waits = find_waits(streams, index, activity, step_ends)
     ledger = analysis.timelines.read(index, "ledger", low, high)
     known = np.isin(ledger.code, _OF_THE_HOST) & (ledger.row == NONE)
     charged = Track.of(ledger.start[known], ledger.end[known], ledger.code[known])
@@ -60,16 +60,16 @@ def add_host(
         activity.at(since),
         *_between_launches(analysis, index, streams, waits, since),
     )
-    vague, in_ledger = np.isin(cause, _VAGUE), charged.at(since)
+    vague, in_sync, in_ledger = np.isin(cause, _VAGUE), cause == CODE["cpu.sync"], charged.at(since)
     cause[np.isin(cause, NO_RULE) & brief] = CODE["cpu.dispatch"]
     eager &= np.isin(cause, _LAUNCHING)
     cause = np.where(vague & (in_ledger != NONE), in_ledger, cause)
     waiting = np.isin(cause, [WAIT, _IDLE]) | (Track.of(waits.start, waits.end, 1).at(since) == 1)
-    scope = analysis.scope.tracks[index]
+    scope = step_track(analysis, index)
     points = parts.chains(
         times == low,
         times + analysis.job.offset(index),
-        role=np.where(eager, Role.EAGER_HOST, Role.HOST),
+        role=np.select([eager, in_sync], [Role.EAGER_HOST, Role.IN_SYNC], Role.HOST),
         worker=index,
         ns=(times - since) * ~waiting,
         cause=np.where(cause == WAIT, CODE["cpu.host_collective"], cause),

@@ -1,7 +1,7 @@
 """The points and links of a run's graph, each with a length and what that time was for."""
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -15,22 +15,24 @@ Column = Ints | int
 
 class Role(IntEnum):
     ORDER = 0  # takes no time
-    HOST = 1
-    EAGER_HOST = 2  # host time that a CUDA graph would save
-    GPU = 3
-    EAGER_GAP = 4  # the pause before an operation that a CUDA graph could hold
-    EXCESS = 5  # the part of a kernel by which its rank outworks its peers
-    LAUNCH = 6
-    STREAM_WAIT = 7
-    INFERRED_STREAM_WAIT = 8
-    OTHER_GPU_WAIT = 9  # within a process
-    SYNC = 10
-    UPLOAD_SYNC = 11
-    OTHER_THREAD_SYNC = 12
-    BATCH_WAIT = 13
-    FULL_QUEUE = 14
-    COLLECTIVE = 15
-    LATER_STAGE_WAIT = 16  # in a send, a receive or a broadcast
+    HOST = auto()
+    EAGER_HOST = auto()  # host time that a CUDA graph would save
+    IN_SYNC = auto()  # host time in a synchronising call, apart from its wait
+    GPU = auto()
+    EAGER_GAP = auto()  # the pause before an operation that a CUDA graph could hold
+    EXCESS = auto()  # the part of a kernel by which its rank outworks its peers
+    LAUNCH = auto()
+    STREAM_WAIT = auto()
+    INFERRED_STREAM_WAIT = auto()  # it held the operation up
+    GUESSED_STREAM_WAIT = auto()  # it did not, but could
+    OTHER_GPU_WAIT = auto()  # within a process
+    SYNC = auto()
+    UPLOAD_SYNC = auto()
+    OTHER_THREAD_SYNC = auto()
+    BATCH_WAIT = auto()
+    FULL_QUEUE = auto()
+    COLLECTIVE = auto()
+    LATER_STAGE_WAIT = auto()  # in a send, a receive or a broadcast
 
 
 @dataclass(frozen=True)

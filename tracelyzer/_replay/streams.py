@@ -8,7 +8,8 @@ import polars as pl
 from tracelyzer._intervals import NONE, Bools, Ints
 from tracelyzer._knowledge import CODE
 from tracelyzer._replay.collectives import Collectives
-from tracelyzer._replay.operations import Holds, Operations, find_holds
+from tracelyzer._replay.holds import Holds, find_holds
+from tracelyzer._replay.operations import Operations
 from tracelyzer._replay.parts import Parts, Role
 
 _GAP = CODE["overhead.kernel_gaps"]
@@ -72,11 +73,7 @@ def add_streams(parts: Parts, ops: Operations, offset: int, collectives: Collect
     parts.link(
         ended[holds.follows],
         ready,
-        role=np.select(
-            [ops["worker"][holds.follows] != ops["worker"], holds.recorded],
-            [Role.OTHER_GPU_WAIT, Role.STREAM_WAIT],
-            Role.INFERRED_STREAM_WAIT,
-        ),
+        role=holds.role,
         worker=ops["worker"],
         ns=holds.gap,
         cause=_GAP,

@@ -20,10 +20,12 @@ from tracelyzer._replay.collectives import ABSENT
 from tracelyzer._replay.parts import Role
 
 _PROFILER_WEIGHS_IN = 0.02
+_GUESSES_WEIGH_IN = 1.03
 _NO_GAIN = 1.005
 _TRUSTED_ERROR = 0.03
 _WIDESPREAD = 0.25
-_ONLY_RECORDED = without_waits(
+_NO_GUESSES = without_waits(Role.GUESSED_STREAM_WAIT)
+_ONLY_RECORDED = _NO_GUESSES + without_waits(
     Role.INFERRED_STREAM_WAIT,
     Role.OTHER_GPU_WAIT,
     Role.OTHER_THREAD_SYNC,
@@ -58,6 +60,7 @@ def predict(
     doubts = _Doubts(
         unprofiled(run) if cost and cost.high_ns >= _PROFILER_WEIGHS_IN * case.basis else None,
         any(job.has_absent_ranks for job in run.jobs),
+        any(one.lane.gpu and one.lane.gpu.streams > 1 for one in case.workers.values()),
     )
     pairs = {id(one): doubts.cases(one) for one in [*options.values(), *fixes]}
     changes = [change for some in pairs.values() for pair in some for change in pair]
@@ -90,12 +93,18 @@ def predict(
         )
         for name, one in options.items()
     ]
+    guesses_matter = any(
+        trials.speedup(*pair) > _GUESSES_WEIGH_IN * trials.speedup(*some[0])
+        for some in pairs.values()
+        for pair in some
+        if pair[1] is _NO_GUESSES
+    )
     replay = _result.Replay(
         measured_ns=trials.measured_ns,
         replayed_ns=round(trials.ns(UNCHANGED)),
         inferred_share=round(1 - trials.share_left(_ONLY_RECORDED), 4),
         fixed_share=round(1 - trials.share_left(options["unknown"].change), 4),
-        caveats=list(_caveats(trials, doubts, evidence)),
+        caveats=list(_caveats(trials, doubts, evidence, guesses_matter)),
     )
     return Gains(list(map(with_gain, evidence.findings)), what_if, replay, amdahl.amdahl(trials))
 
@@ -104,10 +113,15 @@ def predict(
 class _Doubts:
     unprofiled: Change | None
     ranks_absent: bool
+    streams_guessed: bool
 
     def cases(self, option: Option) -> list[tuple[Change, Change]]:
         """Each is a change and what it is measured against. The first is the run as recorded."""
         cases = [(option.change, UNCHANGED)]
+        if option.at_best:
+            cases.append((option.change + option.at_best, UNCHANGED))
+        if self.streams_guessed:
+            cases.append((option.change + _NO_GUESSES, _NO_GUESSES))
         if self.unprofiled:
             cases.append((option.change + self.unprofiled, self.unprofiled))
         if self.ranks_absent and option.absent < 1:
@@ -143,7 +157,9 @@ def _next_bottleneck(trials: Trials, change: Change, evidence: Evidence) -> _res
     return cast(_result.Bottleneck, largest)
 
 
-def _caveats(trials: Trials, doubts: _Doubts, evidence: Evidence) -> Iterator[str]:
+def _caveats(
+    trials: Trials, doubts: _Doubts, evidence: Evidence, guesses_matter: bool
+) -> Iterator[str]:
     error = abs(trials.ns(UNCHANGED) / trials.measured_ns - 1)
     if error > _TRUSTED_ERROR:
         yield (
@@ -157,6 +173,13 @@ def _caveats(trials: Trials, doubts: _Doubts, evidence: Evidence) -> Iterator[st
         )
     if doubts.unprofiled:
         yield "The profiler slowed the hosts. The ranges include the gain on a run without it."
+    if guesses_matter:
+        yield (
+            "Some waits between streams are guessed, and the ranges include the gain without "
+            f"them. {evidence.run.how_to_capture('stream_waits')}"
+        )
+    if evidence.run.selection.time:
+        yield "The replay starts afresh at the selected time, so a short one gives rough gains."
     if evidence.hidden_ns:
         yield "Graphs that were recorded whole count as kernels, with any collectives inside them."
     if trials.sampled:

@@ -10,7 +10,6 @@ _CURVE = {
     for factor in (2, 4, 8, 16)
 }
 _NO_GPU_TIME = gpus_scaled(0) + scaled(causes_in("unknown"), 0)
-_LEAST_SHARE = 0.001
 CHANGES = [NO_HOST, _NO_GPU_TIME, *(change for pair in _CURVE.values() for change in pair)]
 
 _ASSUMPTIONS = [
@@ -42,5 +41,5 @@ def _host_share(trials: Trials, phase: str | None) -> _result.HostShare:
         phase=phase,
         serial_share=round(1 - trials.share_left(NO_HOST, phase), 4),
         busy_share=round(busy, 4),
-        ceiling=round(1 / busy, 3) if busy >= _LEAST_SHARE else None,
+        ceiling=round(1 / busy, 3) if busy * _result.MOST_SPEEDUP >= 1 else None,
     )

@@ -13,12 +13,12 @@ from tracelyzer._knowledge import BATCH_WAITS, CODE
 from tracelyzer._replay.changes import (
     Change,
     causes_in,
-    evened,
     graphed,
     levelled,
     overlapping,
     scaled,
     scaled_in,
+    without_time,
     without_waits,
 )
 from tracelyzer._replay.parts import Role
@@ -31,6 +31,7 @@ _HOST_COPIES = [
     for detail in ("host_to_device", "device_to_host", "kv_swap", "page_migration")
 ]
 _OWN_HOST = sorted({*causes_in("cpu")} - {*BATCH_WAITS, CODE["cpu.host_collective"]})
+_EVEN = without_time(Role.EXCESS)
 _NO_SYNCS = without_waits(Role.SYNC, Role.UPLOAD_SYNC, Role.OTHER_THREAD_SYNC)
 _FULL_PIPELINE = without_waits(
     Role.BATCH_WAIT, Role.LATER_STAGE_WAIT, Role.OTHER_GPU_WAIT
@@ -44,13 +45,15 @@ class Option:
     change: Change
     absent: float = 1
     """How short the waits for absent ranks could get, if the change helped those ranks too."""
+    at_best: Change | None = None
+    """What the fix may also bring."""
 
 
 def standard(case: Case, evidence: Evidence) -> dict[str, Option]:
     def removed(category: str) -> Change:
         return scaled(causes_in(category), 0)
 
-    balanced = evened() + (
+    balanced = _EVEN + (
         _FULL_PIPELINE if "imbalance.pipeline_bubble" in evidence.causes else Change()
     )
     has_graphs = any(
@@ -89,14 +92,16 @@ def remedy(finding: _result.Finding, claim: Claim, case: Case) -> Option | None:
 
 
 def all_remedies(case: Case) -> Option:
-    changes, claimed = [], []
+    changes, at_best, claimed = [], [], []
     for finding, claim in case.explained:
         if option := _particular(finding, claim, case):
             changes.append(option.change)
+            at_best += filter(None, [option.at_best])
         elif finding.category != "unknown":
             claimed.append(claim.rows)
     changes += [_removed(pl.concat(claimed), case)] if claimed else []
-    return Option("every finding fixed", reduce(add, changes, Change()))
+    more = reduce(add, at_best) if at_best else None
+    return Option("every finding fixed", reduce(add, changes), at_best=more)
 
 
 def _particular(finding: _result.Finding, claim: Claim, case: Case) -> Option | None:
@@ -111,7 +116,7 @@ def _particular(finding: _result.Finding, claim: Claim, case: Case) -> Option | 
         case "slow_group":
             return Option(level, levelled(ranks, [CODE["interconnect.collective"]]))
         case "uneven_experts" | "uneven_work":
-            return Option("no rank working longer than the median", evened())
+            return Option("no rank working longer than the median", _EVEN)
         case "pipeline_bubble":
             return Option("a full pipeline", _FULL_PIPELINE)
         case "launch_bound":
@@ -121,7 +126,9 @@ def _particular(finding: _result.Finding, claim: Claim, case: Case) -> Option | 
         case "overlap_off":
             return Option("scheduling overlapped", _NO_SYNCS + without_waits(Role.BATCH_WAIT))
         case "sync" | "blocking_uploads":
-            return Option("no such calls", _NO_SYNCS + _removed(claim.rows, case))
+            # The code between the calls stays, unless it was only there to make them.
+            change = _NO_SYNCS + without_time(Role.IN_SYNC)
+            return Option("no such calls", change, at_best=_removed(claim.rows, case))
     return None
 
 

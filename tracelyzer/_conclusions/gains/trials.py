@@ -11,6 +11,7 @@ from tracelyzer._intervals import NONE, Floats
 from tracelyzer._options import PHASES
 from tracelyzer._replay import replay
 from tracelyzer._replay.changes import Change
+from tracelyzer._result import MOST_SPEEDUP
 from tracelyzer._tables import ints
 
 UNCHANGED = Change()
@@ -24,7 +25,7 @@ class Trials:
             stages = np.array(job.stages) * job.analysis.matches.is_pipeline
             unused = [worker.unused for worker in job.workers]
             jobs.append((job.analysis, np.array(job.ranks), np.where(unused, NONE, stages)))
-        self._replays = replay(jobs, list(self._number), run.selection.by_step)
+        self._replays = replay(jobs, list(self._number), run.selection)
         self.measured_ns, self.sampled = self._replays.measured_ns, self._replays.sampled
         replayed = self._replays.steps.with_row_index("column").filter("whole")
         self._phases = {}
@@ -42,13 +43,14 @@ class Trials:
         return max(float(self._replays.ns[self._number[change]]), 1)
 
     def speedup(self, change: Change, over: Change = UNCHANGED) -> float:
-        return round(self.ns(over) / self.ns(change), 3)
+        """A step that ends sooner can lengthen the selected one after it, which is no loss."""
+        return round(min(max(self.ns(over) / self.ns(change), 1), MOST_SPEEDUP), 3)
 
     def median_ns(self, change: Change, phase: str) -> float:
         """The measured median step, shortened as the replay's is."""
         columns, measured = self._phases[phase]
         before, after = (np.median(self._steps(one)[columns]) for one in (UNCHANGED, change))
-        return measured * float(after / max(before, 1))
+        return measured * min(float(after / max(before, 1)), 1)
 
     def share_left(self, change: Change, phase: str | None = None) -> float:
         """Of the run's time, or of all a phase's steps."""
