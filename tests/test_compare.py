@@ -18,6 +18,7 @@ from tests.simulator import Scenario, faults, simulate
 from tracelyzer._comparison import compare
 from tracelyzer._comparison.document import Comparison
 from tracelyzer._comparison.statistics import Moments, deltas
+from tracelyzer._gates import slowdowns
 
 BASE = Scenario(tp=2, steps=10, layers=3)
 SLOW = replace(BASE, stalls={1: 900}, batches_in_flight=1, seed=1)
@@ -111,7 +112,49 @@ def test_phases_are_judged_apart(between):
     found = between(before, after)
     assert found.verdict == "mixed"
     assert [one.verdict for one in found.phases] == ["faster", "slower"]
-    assert between(before, after, phase="decode").verdict == "slower"
+    assert (found.phase, found.time) == ("decode", found.phases[1].time)
+    assert "In decode steps, kernel time rose" in found.summary
+    assert between(before, after, phase="prefill").verdict == "faster"
+
+
+def test_a_faster_batch_does_not_hide_a_slower_one(between):
+    def extra(time, steps):
+        work = faults.kernel("extra", time, steps=steps)
+        return replace(BASE, steps=16, batches=(1, 256), before_layer=(work,))
+
+    found = between(extra(900, range(1, 16, 2)), extra(100, range(0, 16, 2)))
+    assert (found.verdict, found.phases[0].verdict) == ("mixed", "faster")
+    assert "But decode steps at batch 1 went" in found.summary
+    assert ["at batch 1 are" in one for one in slowdowns(found, 0.05)] == [True]
+
+
+def test_a_phase_with_no_like_steps_is_not_passed_over(between):
+    before = replace(BASE, prefill_steps=(1, 5, 9), batches=(32, 4, 32, 32))
+    after = replace(before, batches=(32, 5, 32, 32))
+    found = between(before, after)
+    assert (found.verdict, found.unjudged) == ("unknown", ["prefill"])
+    assert "--phase decode" in found.summary
+    assert "few_like_steps" in warnings(found)
+    assert len(list(slowdowns(found, 0.05))) == 1
+    assert between(before, after, phase="decode").verdict == "same"
+
+
+@pytest.mark.parametrize("stalled", [[0], [0, 1]])
+def test_stalls_do_not_hide_a_regression_in_the_other_steps(between, stalled):
+    stall = (faults.host_work("Python GC", 100_000, steps=[5]),)
+    runs = [BASE, replace(BASE, kernel=110)]
+    found = between(
+        *(replace(one, before_step=stall * (n in stalled)) for n, one in enumerate(runs))
+    )
+    assert (found.verdict, found.phases[0].stalls_left_out) == ("slower", len(stalled))
+    assert found.summary.startswith("Apart from")
+    assert significant(found.categories) == ["work"]
+
+
+def test_runs_without_gpu_work_cannot_be_compared(command):
+    sample = ROOT / "sample_traces" / "real-gloo-straggler"
+    done = command("compare", sample, sample, "--fail-slower", "5%")
+    assert (done.exit_code, "has no GPU work" in done.stdout) == (3, True)
 
 
 def test_one_stall_is_neither_a_change_nor_none(between):
@@ -150,7 +193,7 @@ def test_runs_without_steps_are_compared_whole(analyse):
 def test_the_noise_is_a_99_percent_interval(counts):
     random = np.random.default_rng(0)
     pair = [Moments.of(random.normal(1e6, 1e4, (count, 20_000))) for count in counts]
-    alarms = np.mean([one.significant for one in deltas([[pair]], 0)])
+    alarms = np.mean([one.significant for one in deltas([pair], 0)])
     assert 0.004 < alarms < 0.02
 
 
@@ -205,7 +248,9 @@ def test_bad_input_gets_one_clear_line(command, folders, tmp_path):
     document = json.loads((STORED / "1.json").read_bytes())
     (tmp_path / "cut.json").write_text(json.dumps(document)[:9000])
     (tmp_path / "odd.json").write_text(json.dumps(document | {"basis_ns": 0}))
-    for name in ("absent", "cut.json", "odd.json"):
+    document["steps"][3]["ledger_ns"] = {}
+    (tmp_path / "step.json").write_text(json.dumps(document))
+    for name in ("absent", "cut.json", "odd.json", "step.json"):
         done = command("compare", "base", name)
         (line,) = done.stderr.splitlines()
         assert (done.exit_code, line.startswith(f"Error: {name}: ")) == (1, True)

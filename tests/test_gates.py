@@ -52,6 +52,7 @@ def test_a_share_that_cannot_be_judged_fails(command, tmp_path):
         ({"kernel": 70}, "5%", 0),
         ({"seed": 1}, "0%", 0),
         ({"batches": (8,)}, "50%", 3),
+        ({"batches": (32, 8), "prefill_steps": (3, 5)}, "5%", 0),
         ({"before_step": (faults.host_work("Python GC", 30_000, steps=[5]),)}, "5%", 3),
     ],
 )
@@ -66,7 +67,10 @@ def test_a_slower_run_fails(command, tmp_path, after, limit, status):
 @pytest.mark.parametrize(
     "words",
     [
-        *(("analyze", SAMPLE, "--fail-above", one) for one in ("cpu", "cpu=0.2", "work=5%", "=5%")),
+        *(
+            ("analyze", SAMPLE, "--fail-above", one)
+            for one in ("cpu", "cpu=0.2", "work=5%", "cpu=150%", "=5%")
+        ),
         *(("analyze", SAMPLE, "--gpu-hour-price", one) for one in ("0", "-1", "nan", "$2")),
         *(("compare", SAMPLE, SAMPLE, "--fail-slower", one) for one in ("5", "-5%", "")),
     ],
@@ -86,7 +90,21 @@ def test_losses_and_savings_are_priced_by_the_day(command, tmp_path):
     assert 0.9 * 240 * cpu < cost["findings_per_day"][0] < 240 * cpu
     (page,) = tmp_path.glob("*.html")
     for text in (done.stderr, (tmp_path / "m").read_text("utf-8"), page.read_text("utf-8")):
-        assert "4 GPUs is 240, of which 148 goes to CPU" in text
+        assert "4 GPUs costs 240. Lost each day: 148 to CPU" in text
+
+
+def test_a_damaged_capture_passes_no_gate(command, tmp_path):
+    for name in "ab":
+        write_all(simulate(replace(BASE, dp=2)).traces, tmp_path / name)
+    for rank in (2, 3):
+        (tmp_path / "b" / f"worker{rank}.json").write_text('{"traceEvents": [')
+    assert command("analyze", "a", "--fail-above=lost=50%").exit_code == 0
+    for words in (
+        ("analyze", "b", "--fail-above=lost=50%"),
+        ("compare", "a", "b", "--fail-slower=5%"),
+    ):
+        done = command(*words)
+        assert (done.exit_code, "cannot be judged" in done.stderr) == (3, True)
 
 
 def test_an_old_result_can_be_priced(command):

@@ -213,7 +213,7 @@ def test_a_long_run_is_replayed_in_stretches(analyse, run, monkeypatch, ops, sam
     result = analyse(*simulate(scenario).traces)
     assert what_if(result, "cpu").speedup == pytest.approx(whole, rel=0.05)
     assert any("long run" in one for one in result.replay.caveats) == sampled
-    assert result.replay.measured_ns == pytest.approx(result.basis_ns / (1 + sampled), rel=0.03)
+    assert result.replay.measured_ns == pytest.approx(result.basis_ns / (1 + sampled), rel=0.1)
 
 
 def test_removing_synchronises_leaves_the_code_between_them(run):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tracelyzer import _text
-from tracelyzer._comparison.document import Comparison
+from tracelyzer._comparison.document import Comparison, Delta, PhaseDelta
 from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
 from tracelyzer._result import Result
 
@@ -33,7 +33,9 @@ class ShareGate:
                 f"--fail-above takes NAME=PERCENT, like cpu=20%, not {text!r}; NAME is "
                 f"{', '.join(LOST_CATEGORIES)}, a cause such as cpu.gc, or lost for them all"
             )
-        return cls(name, parse_share(limit))
+        if (share := parse_share(limit)) > 1:
+            raise ValueError(f"no share of GPU time can be above {limit}")
+        return cls(name, share)
 
     def failures(self, result: Result) -> Iterator[str]:
         totals = result.totals_ns | {
@@ -46,31 +48,48 @@ class ShareGate:
             share = _text.percent(ns, result.basis_ns, 1)
             yield f"{self.name} is {share} of GPU time, above {100 * self.limit:g}%."
         elif min(ns + _doubtful(result, self.name), result.basis_ns) > self.limit * result.basis_ns:
-            yield f"{self.name} cannot be judged, since the trace cannot tell where the time went."
+            yield f"{self.name} cannot be judged, since the capture may hide more of it."
 
 
 def _doubtful(result: Result, name: str) -> int:
-    """Under a verdict of unknown, the time that may yet belong to this loss."""
-    if result.verdict.bottleneck != "unknown":
-        return 0
-    if any(warning.code == "missing_gpu_work" for warning in result.warnings):
+    """The time that may yet belong to this loss, where the capture cannot tell."""
+    codes, is_unknown = (
+        {one.code for one in result.warnings},
+        result.verdict.bottleneck == "unknown",
+    )
+    if "missing_ranks" in codes and ("skipped_file" in codes or category_of(name) == "imbalance"):
         return result.basis_ns
+    if not is_unknown or "missing_gpu_work" in codes:
+        return result.basis_ns * is_unknown
     unproven = {"unknown", "interconnect"} - {category_of(name)} if name != "lost" else set()
     hidden = result.causes_ns.get("work.opaque_graph", 0)
     return hidden + sum(result.totals_ns[category] for category in unproven)
 
 
+def _is_noise(phase: PhaseDelta) -> bool:
+    return phase.verdict == "same" and phase.time.noise_ns is not None
+
+
 def slowdowns(comparison: Comparison, limit: float) -> Iterator[str]:
-    """Each phase is judged by itself, so that a gain in one cannot hide a loss in another."""
-    if not comparison.phases or not comparison.same_work:
-        yield "the runs have nothing alike to compare."
+    """Phases and common batches are judged apart, so that a gain cannot hide a loss."""
+    if not comparison.same_work:
+        yield "it cannot be judged, since the runs have no steps that are known to be alike."
         return
-    for phase in comparison.phases:
-        slower = phase.time.after_ns / max(phase.time.before_ns, 1) - 1
-        if slower > limit and phase.verdict != "same":
-            what = "the run is" if comparison.unit == "run" else f"{phase.phase} steps are"
-            doubt = ", though that may be noise" * (phase.verdict == "unknown")
-            yield (
-                f"{what.removeprefix('unknown ')} {_text.percent(slower, 1, 1)} slower, above "
-                f"{100 * limit:g}%{doubt}."
-            )
+    codes = {warning.code for warning in comparison.warnings}
+    if "partial_capture" in codes and comparison.before.gpus != comparison.after.gpus:
+        yield "it cannot be judged, since one capture lacks GPUs that the other has."
+    for name in comparison.unjudged:
+        yield f"{name} steps cannot be judged, since too few are alike; --phase leaves them out."
+
+    def slower(what: str, time: Delta) -> str:
+        share = _text.percent(time.share, 1, 1)
+        doubt = ", though that may be noise" * (not time.significant)
+        return f"{what.removeprefix('unknown ')} {share} slower, above {100 * limit:g}%{doubt}."
+
+    failed = [one for one in comparison.phases if one.time.share > limit and not _is_noise(one)]
+    for phase in failed:
+        what = "the run is" if comparison.unit == "run" else f"{phase.phase} steps are"
+        yield slower(what, phase.time)
+    for group in comparison.common_groups if not failed and comparison.verdict != "same" else ():
+        if group.time.share > limit:
+            yield slower(f"{group.phase} steps at batch {group.batch_size} are", group.time)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import numpy as np
-from msgspec.structs import asdict
+import polars as pl
+from msgspec.structs import asdict, replace
 
-from tracelyzer._comparison import wording
 from tracelyzer._comparison.document import (
     SCHEMA_VERSION,
     Comparison,
@@ -19,15 +19,19 @@ from tracelyzer._comparison.document import (
     RankDelta,
     Side,
 )
-from tracelyzer._comparison.samples import Groups, Pairing, Samples, by_phase, shared_names
-from tracelyzer._comparison.statistics import Moments, Pair, deltas, has_noise
+from tracelyzer._comparison.doubts import doubts
+from tracelyzer._comparison.samples import Groups, Pairing, Samples, of_phase, shared_names
+from tracelyzer._comparison.statistics import Moments, Pair, deltas
+from tracelyzer._comparison.summary import summary
 from tracelyzer._result import PROFILED_NAMES, Result
 from tracelyzer._version import __version__
 
 _LEAST_CHANGE = 0.01
 """Of a step. Two runs of one program differ by this much, however steady each is."""
-_TOO_NOISY = 0.05
-"""A difference of this size that may be noise is not called no change."""
+_SMALL_CHANGE = 0.05
+"""Within the noise this is no change, provided that the noise is under the next."""
+_STEADY = 0.2
+_MATTERS, _FEW_ALIKE = 0.1, 0.2
 _SAME_OPS = 0.02
 _OTHER_UNIT = 1.5
 _NAMES_LISTED = 20
@@ -38,29 +42,31 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
     sides = [Samples.of_steps(result, phase) for result in results]
     whole = not phase and not all(len(side.table) for side in sides)
     pairing = Pairing(*(map(Samples.of_run, results) if whole else sides))
-    groups = pairing.ledgers()
+    every = pairing.ledgers()
+    names = list(dict.fromkeys(key[0] for key in every))
+    calm = pairing.ledgers(without_stalls=names)
+    masked = [one for one in names if _stalls_mask(of_phase(every, one), of_phase(calm, one))]
+    groups = pairing.ledgers(masked)
     same_work = bool(groups) and (_same_ops(*results) if whole else _same_unit(results, groups))
-    phases = [
-        _phase(name, pairs, pairing.category_names, same_work)
-        for name, pairs in by_phase(groups).items()
-    ]
-    # Phases whose noise is unknown would make that of the whole unknown.
-    judged = [name for name, pairs in by_phase(groups).items() if has_noise(pairs)]
-    parts = _Parts(judged or [one.phase for one in phases], groups)
-    found = parts.deltas(groups)
-    time = found[0] if found else None
-    named = list(_named([*pairing.category_names, *pairing.cause_names], found[1:]))
-    categories = named[: len(pairing.category_names)]
+    phases = [_phase(one, every, groups, pairing.category_names, same_work) for one in names]
+
+    lead = max(phases, key=_importance, default=None)
+    leading = lead.phase if lead else None
+
+    def changes(some: Groups) -> list[Delta]:
+        return deltas(of_phase(some, leading), _LEAST_CHANGE * lead.time.before_ns if lead else 0)
 
     def by_name(what: Literal["kernels", "functions"]) -> list[NamedDelta]:
-        if not groups or (what == "functions" and (before.redacted or after.redacted)):
+        if not lead or (what == "functions" and (before.redacted or after.redacted)):
             return []
         if whole:
-            return _largest(_of_whole_runs(results, what))[:_NAMES_LISTED]
-        names, some = pairing.named(what) or ([], {})
-        return _largest(_sure(list(_named(names, parts.deltas(some)))))[:_NAMES_LISTED]
+            return _largest(_of_whole_runs(results, what))
+        labels, some = pairing.named(what) or ([], {})
+        return _largest(_sure(list(_named(labels, changes(some)))))
 
-    ranks = ((rank, parts.deltas(own)) for rank, own in pairing.by_rank().items())
+    named = list(_named([*pairing.category_names, *pairing.cause_names], changes(groups)[1:]))
+    categories = named[: len(pairing.category_names)]
+    ranks = ((rank, changes(own)) for rank, own in pairing.by_rank(masked).items())
     comparison = Comparison(
         schema_version=SCHEMA_VERSION,
         tracelyzer_version=__version__,
@@ -68,54 +74,61 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
         title=None,
         note=None,
         redacted=False,
-        verdict=_verdict(phases),
+        verdict="unknown",
         summary="",
-        speedup=round(time.before_ns / max(time.after_ns, 1), 3) if time else None,
         unit="run" if whole else "step",
         same_work=same_work,
+        unjudged=_unjudged(pairing.coverage()),
         warnings=[],
         before=_side(before),
         after=_side(after),
-        time=time,
         phases=phases,
         groups=[
             GroupDelta(*key, pair[0].count, pair[1].count, _own_deltas([pair])[0])
             for key, pair in groups.items()
         ],
+        phase=leading,
+        time=lead.time if lead else None,
+        speedup=round(lead.time.before_ns / max(lead.time.after_ns, 1), 3) if lead else None,
         categories=[one for one in categories if one.before_ns or one.after_ns],
         causes=_largest(named[len(categories) :]),
         ranks=[RankDelta(rank, *three) for rank, three in ranks if three],
-        kernels=by_name("kernels"),
-        functions=by_name("functions"),
+        kernels=by_name("kernels")[:_NAMES_LISTED],
+        functions=by_name("functions")[:_NAMES_LISTED],
     )
-    return wording.explained(comparison, results, pairing, pairing.coverage(groups), phase)
-
-
-class _Parts:
-    """Compares any measures over the same phases, and against the same least change."""
-
-    def __init__(self, phases: list[str], ledgers: Groups) -> None:
-        self._phases, self._least = phases, 0.0
-        if found := self.deltas(ledgers):
-            self._least = _LEAST_CHANGE * found[0].before_ns
-
-    def deltas(self, groups: Groups) -> list[Delta]:
-        chosen = [pairs for phase, pairs in by_phase(groups).items() if phase in self._phases]
-        return deltas(chosen, self._least) if chosen else []
+    comparison = replace(comparison, verdict=_verdict(comparison))
+    return replace(
+        comparison,
+        summary=summary(comparison, results, pairing),
+        warnings=list(doubts(comparison, results, pairing)),
+    )
 
 
 def _own_deltas(pairs: list[Pair]) -> list[Delta]:
-    return deltas([pairs], _LEAST_CHANGE * deltas([pairs], 0)[0].before_ns)
+    return deltas(pairs, _LEAST_CHANGE * deltas(pairs, 0)[0].before_ns)
 
 
-def _phase(name: str, pairs: list[Pair], categories: list[str], same_work: bool) -> PhaseDelta:
+def _stalls_mask(every: list[Pair], calm: list[Pair]) -> bool:
+    """Whether a few stalls hide a change in the other steps. New stalls do not make way for one."""
+    if not calm:
+        return False
+    whole, usual = _own_deltas(every)[0], _own_deltas(calm)[0]
+    return usual.significant and not whole.significant and (usual.share > 0 or whole.share < 0)
+
+
+def _phase(
+    name: str, every: Groups, used: Groups, categories: list[str], same_work: bool
+) -> PhaseDelta:
+    pairs = of_phase(used, name)
     time, *rest = _own_deltas(pairs)
     totals = dict(zip(categories, rest, strict=False))
+    before, after = (sum(pair[side].count for pair in pairs) for side in (0, 1))
     return PhaseDelta(
         phase=name,
         verdict=_outcome(time) if same_work else "unknown",
-        steps_before=sum(pair[0].count for pair in pairs),
-        steps_after=sum(pair[1].count for pair in pairs),
+        steps_before=before,
+        steps_after=after,
+        stalls_left_out=sum(a.count + b.count for a, b in of_phase(every, name)) - before - after,
         time=time,
         before_totals_ns={category: one.before_ns for category, one in totals.items()},
         after_totals_ns={category: one.after_ns for category, one in totals.items()},
@@ -125,17 +138,35 @@ def _phase(name: str, pairs: list[Pair], categories: list[str], same_work: bool)
 def _outcome(time: Delta) -> Outcome:
     if time.significant:
         return "faster" if time.change_ns < 0 else "slower"
-    small = _LEAST_CHANGE if time.noise_ns is None else _TOO_NOISY
-    return "same" if abs(time.change_ns) < small * time.before_ns else "unknown"
+    steady = (time.noise_ns or 0) < _STEADY * time.before_ns
+    return "same" if abs(time.share) < (_SMALL_CHANGE if steady else _LEAST_CHANGE) else "unknown"
 
 
-def _verdict(phases: list[PhaseDelta]) -> Outcome | Literal["mixed"]:
-    found = {one.verdict for one in phases}
+def _importance(phase: PhaseDelta) -> tuple[int, int]:
+    order = ["same", "unknown", "faster", "slower"].index(phase.verdict)
+    ns = phase.time.before_ns if phase.verdict == "same" else abs(phase.time.change_ns)
+    return order, ns * (phase.steps_before + phase.steps_after)
+
+
+def _unjudged(coverage: pl.DataFrame) -> list[str]:
+    """Phases that matter and that both runs have, but with next to no steps alike."""
+    phases = coverage.group_by("phase", maintain_order=True).agg(
+        pl.len(), pl.col("share", "alike").max()
+    )
+    rare = phases.filter(pl.col("share") >= _MATTERS, pl.col("alike") < _FEW_ALIKE, len=2)
+    return rare["phase"].to_list()
+
+
+def _verdict(comparison: Comparison) -> Outcome | Literal["mixed"]:
+    found = {one.verdict for one in comparison.phases}
+    if comparison.same_work:
+        shares = (one.time.share for one in comparison.common_groups)
+        found |= {"slower" if one > 0 else "faster" for one in shares if abs(one) >= _SMALL_CHANGE}
     if found >= {"faster", "slower"}:
         return "mixed"
     for outcome in found & {"faster", "slower"}:
         return outcome
-    return "same" if found == {"same"} else "unknown"
+    return "same" if found == {"same"} and not comparison.unjudged else "unknown"
 
 
 def _same_ops(before: Result, after: Result) -> bool:
@@ -193,7 +224,7 @@ def _of_whole_runs(results: tuple[Result, Result], what: str) -> list[NamedDelta
         Moments.of(np.bincount(place, [ns for _, ns in some], len(names))[None] / len(result.gpus))
         for place, some, result in zip(places, lists, results, strict=True)
     )
-    found = list(_named(names, deltas([[(before, after)]], 0)))
+    found = list(_named(names, deltas([(before, after)], 0)))
     return _sure(found, max(map(len, lists)))
 
 

@@ -21,6 +21,10 @@ class Delta(Struct, frozen=True):
     def change_ns(self) -> int:
         return self.after_ns - self.before_ns
 
+    @property
+    def share(self) -> float:
+        return self.change_ns / max(self.before_ns, 1)
+
 
 class NamedDelta(Delta, frozen=True):
     name: str
@@ -31,6 +35,7 @@ class PhaseDelta(Struct, frozen=True):
     verdict: Outcome
     steps_before: int
     steps_after: int
+    stalls_left_out: int
     time: Delta
     before_totals_ns: dict[str, int]
     after_totals_ns: dict[str, int]
@@ -80,20 +85,33 @@ class Comparison(Struct, frozen=True):
     redacted: bool
     verdict: Outcome | Literal["mixed"]
     summary: str
-    speedup: float | None
     unit: Literal["step", "run"]
     same_work: bool
+    unjudged: list[str]
     warnings: list[Notice]
     before: Side
     after: Side
-    time: Delta | None
     phases: list[PhaseDelta]
     groups: list[GroupDelta]
+    phase: str | None
+    time: Delta | None
+    speedup: float | None
     categories: list[NamedDelta]
     causes: list[NamedDelta]
     ranks: list[RankDelta]
     kernels: list[NamedDelta]
     functions: list[NamedDelta]
+
+    @property
+    def common_groups(self) -> list[GroupDelta]:
+        """Those that changed significantly, and hold a tenth of their phase's steps."""
+        steps = {one.phase: one.steps_before + one.steps_after for one in self.phases}
+        return [
+            one
+            for one in self.groups
+            if one.time.significant
+            and 10 * (one.steps_before + one.steps_after) >= steps[one.phase]
+        ]
 
     def to_json(self) -> str:
         return json.format(json.encode(self), indent=1).decode() + "\n"

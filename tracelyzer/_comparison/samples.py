@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -22,7 +22,11 @@ Key = tuple[str, int | None, int | None]
 """A phase, a batch size and a number of tokens."""
 Groups = dict[Key, Pair]
 
+SIDES = ("before", "after")
+
 _LEAST_COVERED = 0.5
+_STALL = 2
+"""Times the median of like steps."""
 _LINE_NUMBER = re.compile(r"\(\d+\)(?=: )")
 
 
@@ -41,7 +45,9 @@ class Samples:
         guessed = result.workload.steps_from == "repetition" and "steps" not in result.cut_lists
         if guessed and not covered:
             table = table.clear()
-        return cls(result, result.steps, table.filter(phase=phase) if phase else table)
+        if phase and set(table["phase"]) != {"unknown"}:
+            table = table.filter(phase=phase)
+        return cls(result, result.steps, table)
 
     @classmethod
     def of_run(cls, result: Result) -> "Samples":
@@ -57,8 +63,8 @@ class Pairing:
     """Steps are alike in all that both runs state: their phase, batch size and tokens."""
 
     def __init__(self, before: Samples, after: Samples) -> None:
-        self._sides = before, after
-        phases = [set(side.table["phase"]) for side in self._sides]
+        self.sides = before, after
+        phases = [set(side.table["phase"]) for side in self.sides]
         named = set.union(*phases) - {"unknown"}
         self.phase_assumed = {"unknown"} in phases and len(named) == 1 == max(map(len, phases))
         self._renamed = {"unknown": min(named)} if self.phase_assumed else {}
@@ -66,40 +72,46 @@ class Pairing:
             (phase, column)
             for phase in set.intersection(*phases)
             for column in LIKE[1:]
-            if all(side.table.filter(phase=phase)[column].count() for side in self._sides)
+            if all(side.table.filter(phase=phase)[column].count() for side in self.sides)
         }
         self.sizes_ignored = any(
             side.table.filter(phase=phase)["batch_size"].count()
-            for side in self._sides
+            for side in self.sides
             for phase in set.intersection(*phases)
             if (phase, "batch_size") not in self._stated
         )
-        self._tables = [self._alike(side.table) for side in self._sides]
+        self._tables = [self._alike(side.table) for side in self.sides]
         self.cause_names = sorted(
-            {cause for side in self._sides for step in side.steps for cause in step.ledger_ns}
+            {cause for side in self.sides for step in side.steps for cause in step.ledger_ns}
             - {"no_demand.waiting_for_requests", "no_demand.unused_gpu"}
         )
         self.category_names = [name for name in CATEGORIES if name != "no_demand"]
-        self._ledgers = [self._ledger(side) for side in self._sides]
+        self._ledgers = [self._ledger(side) for side in self.sides]
 
-    def ledgers(self) -> Groups:
-        """The measures are a step's time, then each category's, then each cause's."""
-        return self._paired(self._tables, lambda side, rows: self._ledgers[side][rows["row"]])
+    def ledgers(self, without_stalls: Collection[str] = ()) -> Groups:
+        """The measures are a step's time, then each category's, then each cause's.
 
-    def by_rank(self) -> dict[int, Groups]:
+        Stalls are left out of the phases given, here and in the next.
+        """
+        tables = self._calm(without_stalls)
+        return self._paired(tables, lambda side, rows: self._ledgers[side][rows["row"]])
+
+    def by_rank(self, without_stalls: Collection[str]) -> dict[int, Groups]:
         """For the ranks in both runs: a step's time, the host's, and the kernels'."""
 
         def measures(side: int, rows: pl.DataFrame) -> Floats:
             ledger = self._ledgers[side][rows["row"]]
             return np.stack([ledger[:, 0], rows["host_ns"].to_numpy(), ledger[:, 1]], axis=1)
 
-        before, after = (table.partition_by("rank", as_dict=True) for table in self._tables)
+        before, after = (
+            table.partition_by("rank", as_dict=True) for table in self._calm(without_stalls)
+        )
         ranks = sorted(before.keys() & after.keys())
         return {rank[0]: self._paired([before[rank], after[rank]], measures) for rank in ranks}
 
     def named(self, what: Literal["kernels", "functions"]) -> tuple[list[str], Groups] | None:
         """None if either result was saved without its step profiles."""
-        profiles = [side.result.step_profiles for side in self._sides]
+        profiles = [side.result.step_profiles for side in self.sides]
         if not (profiles[0] and profiles[1]):
             return None
         kept = [profiles[0], profiles[1]]
@@ -119,11 +131,26 @@ class Pairing:
             key: (reduce(add, sides[0][key]), reduce(add, sides[1][key])) for key in keys
         }
 
-    def coverage(self, groups: Groups) -> list[float]:
-        """The share of each run's steps that has its like in the other."""
+    def coverage(self) -> pl.DataFrame:
+        """For each `phase` and `side`: its `share` of the steps' time, and the part `alike`."""
+        ns = pl.col("duration_ns")
+        parts = []
+        for side, (own, other) in enumerate((self._tables, self._tables[::-1])):
+            kinds = other.select(LIKE).unique().with_columns(alike=True)
+            parts.append(
+                own.join(kinds, LIKE, "left", nulls_equal=True)
+                .group_by("phase")
+                .agg(share=ns.sum(), alike=ns.filter("alike").sum() / ns.sum())
+                .with_columns(pl.col("share") / pl.col("share").sum(), side=side)
+            )
+        return pl.concat(parts).sort("phase", "side")
+
+    def _calm(self, phases: Collection[str]) -> list[pl.DataFrame]:
+        time = pl.col("duration_ns")
+        stalled = (time > _STALL * time.median().over(LIKE)) & pl.col("phase").is_in(list(phases))
         return [
-            sum(pair[side].count for pair in groups.values()) / max(table.n_unique(SAMPLE), 1)
-            for side, table in enumerate(self._tables)
+            table.with_columns(stalled=stalled).filter(~pl.col("stalled").any().over(SAMPLE))
+            for table in self._tables
         ]
 
     def _key(self, phase: str, batch_size: int | None, tokens: int | None) -> Key:
@@ -143,7 +170,11 @@ class Pairing:
     def _ledger(self, side: Samples) -> Floats:
         rows = [[step.ledger_ns.get(one, 0) for one in self.cause_names] for step in side.steps]
         causes = np.array(rows, float).reshape(len(rows), len(self.cause_names))
-        within = np.equal.outer(list(map(category_of, self.cause_names)), self.category_names)
+        if (causes < 0).any() or causes.sum(axis=1).tolist() != [s.duration_ns for s in side.steps]:
+            raise ValueError("a step's causes do not sum to its time")
+        within = np.eye(len(self.category_names))[
+            [self.category_names.index(category_of(one)) for one in self.cause_names]
+        ]
         return np.hstack([causes.sum(axis=1, keepdims=True), causes @ within, causes])
 
     def _paired(
@@ -170,11 +201,8 @@ def shared_names(lists: Sequence[Sequence[str]]) -> tuple[list[str], list[list[i
     return list(latest.values()), [[place[_LINE_NUMBER.sub("", n)] for n in one] for one in lists]
 
 
-def by_phase(groups: Groups) -> dict[str, list[Pair]]:
-    phases = defaultdict(list)
-    for (phase, _, _), pair in groups.items():
-        phases[phase].append(pair)
-    return dict(phases)
+def of_phase(groups: Groups, phase: str | None) -> list[Pair]:
+    return [pair for key, pair in groups.items() if key[0] == phase]
 
 
 def _ordered(keys: Iterable[Key]) -> list[Key]:

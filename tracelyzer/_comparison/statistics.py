@@ -43,38 +43,34 @@ class Moments:
 Pair = tuple[Moments, Moments]
 
 
-def deltas(phases: Sequence[Sequence[Pair]], least_ns: float) -> list[Delta]:
-    """One for each measure, from the pairs of like steps in each phase.
+def deltas(pairs: Sequence[Pair], least_ns: float) -> list[Delta]:
+    """One for each measure, from the pairs of like steps in a phase.
 
     Both sides weigh a group by its steps in both runs, so a different mix of batches is no change.
     The noise is Welch's. A change is significant if it exceeds both that and `least_ns`.
     """
-    steps = sum(one.count for pairs in phases for pair in pairs for one in pair)
-    measures = len(phases[0][0][0].mean)
-    means, variance, spread = np.zeros((2, measures)), np.zeros(measures), np.zeros(measures)
-    known = all(has_noise(pairs) for pairs in phases)
-    for pairs in phases:
-        # A group with too few steps to show its own scatter borrows its phase's, in proportion.
-        sides = [one for pair in pairs for one in pair]
-        freedom = max(sum(one.count - 1 for one in sides), 1)
-        relative = sum(one.squares / _size(one) ** 2 for one in sides) / freedom
-        borrowed = np.zeros(measures)
-        for pair in pairs:
-            weight = (pair[0].count + pair[1].count) / steps
-            for side, one in enumerate(pair):
-                means[side] += weight * one.mean
-                if one.count > 2:
-                    part = weight**2 * one.squares / (one.count - 1) / one.count
-                    variance += part
-                    spread += part**2 / (one.count - 1)
-                else:
-                    borrowed += weight**2 * relative * _size(one) ** 2 / one.count
-        variance += borrowed
-        spread += borrowed**2 / freedom
-    inverse = np.divide(spread, variance**2, out=np.zeros(measures), where=variance > 0)
+    if not pairs:
+        return []
+    sides = [one for pair in pairs for one in pair]
+    steps, freedom = sum(one.count for one in sides), sum(one.count - 1 for one in sides)
+    means, (variance, spread, borrowed) = (np.zeros((rows, len(sides[0].mean))) for rows in (2, 3))
+    # A group with too few steps to show its own scatter borrows its phase's, in proportion.
+    relative = sum(one.squares / _size(one) ** 2 for one in sides) / max(freedom, 1)
+    for pair in pairs:
+        weight = (pair[0].count + pair[1].count) / steps
+        for side, one in enumerate(pair):
+            means[side] += weight * one.mean
+            if one.count > 2:
+                part = weight**2 * one.squares / (one.count - 1) / one.count
+                variance += part
+                spread += part**2 / (one.count - 1)
+            else:
+                borrowed += weight**2 * relative * _size(one) ** 2 / one.count
+    variance += borrowed
+    spread += borrowed**2 / max(freedom, 1)
+    inverse = np.divide(spread, variance**2, out=np.zeros_like(spread), where=variance > 0)
     noise = np.sqrt(variance) * np.interp(inverse, [1 / n for n in _T], list(_T.values()))
-    change = np.abs(means[1] - means[0])
-    gap = _gap([pair for pairs in phases for pair in pairs], steps)
+    change, gap, known = np.abs(means[1] - means[0]), _gap(pairs, steps), freedom > 1
     noise = np.where(gap > least_ns, np.minimum(noise, np.maximum(change - gap, 0)), noise)
     significant = known & (change > np.maximum(noise, least_ns))
     return [
@@ -97,11 +93,6 @@ def _gap(pairs: Sequence[Pair], steps: int) -> Floats:
     weights = np.array([a.count + b.count for a, b in pairs]) / steps
     ways = np.array([[none + b.least - a.most, none + a.least - b.most] for a, b in pairs])
     return np.asarray(np.tensordot(weights, ways.clip(0) * (ways > 0).all(axis=0), 1).sum(axis=0))
-
-
-def has_noise(pairs: Sequence[Pair]) -> bool:
-    """Whether enough steps repeat to show it."""
-    return sum(one.count - 1 for pair in pairs for one in pair) > 1
 
 
 def _size(moments: Moments) -> float:

@@ -3,7 +3,7 @@
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES
 from tracelyzer._render import phrases
-from tracelyzer._result import MOST_SPEEDUP, Gain, HostShare, Result, WhatIf
+from tracelyzer._result import MOST_SPEEDUP, Cost, Gain, HostShare, Result, WhatIf
 
 LEAST_GAIN = 1.01
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -79,21 +79,22 @@ def ceiling(share: HostShare) -> str:
     )
 
 
-def money(amount: float) -> str:
-    return f"{amount:,.{0 if amount >= 100 else 2}f}"
+def money(amount: float, cost: Cost) -> str:
+    """To one precision for a whole bill."""
+    return f"{amount:,.{0 if cost.per_day >= 200 else 2}f}"
 
 
 def cost(result: Result) -> str:
-    if not (found := result.cost):
+    if not (bill := result.cost):
         return ""
-    largest = sorted(found.losses_per_day.items(), key=lambda one: -one[1])
+    largest = sorted(bill.losses_per_day.items(), key=lambda one: -one[1])
     losses = [
-        f"{money(amount)} to {CATEGORIES[name] if name == 'cpu' else name}"
+        f"{money(amount, bill)} to {CATEGORIES[name] if name == 'cpu' else name}"
         for name, amount in largest
-        if 200 * amount >= found.per_day
+        if 200 * amount > bill.per_day
     ]
-    lost = f", of which {_text.listing(losses)}".replace(" to ", " goes to ", 1) if losses else ""
+    lost = f" Lost each day: {_text.listing(losses)}." if losses else ""
     return (
-        f"At {found.gpu_hour_price:g} a GPU-hour, the day's bill for "
-        f"{_text.count(found.gpus, 'GPU')} is {money(found.per_day)}{lost}."
+        f"At {bill.gpu_hour_price:g} a GPU-hour, a day of {_text.count(bill.gpus, 'GPU')} costs "
+        f"{money(bill.per_day, bill)}.{lost}"
     )

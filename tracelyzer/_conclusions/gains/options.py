@@ -92,7 +92,8 @@ def remedy(finding: _result.Finding, claim: Claim, case: Case) -> Option | None:
 
 
 def all_remedies(case: Case) -> Option:
-    changes, at_best, claimed = [], [], []
+    changes, claimed = [], []
+    at_best: list[Change] = []
     for finding, claim in case.explained:
         if option := _particular(finding, claim, case):
             changes.append(option.change)

@@ -15,7 +15,7 @@ from tracelyzer._render import palette, phrases
 HEADLINES = {
     "faster": "Faster",
     "slower": "Slower",
-    "mixed": "Faster in one phase, slower in another",
+    "mixed": "Partly faster, partly slower",
     "same": "No change",
     "unknown": "Cannot tell",
 }
@@ -49,10 +49,9 @@ def phase_name(comparison: Comparison, phase: PhaseDelta) -> str:
 def basis(comparison: Comparison) -> str:
     if comparison.unit == "run":
         return "Times are for the whole run, as means over GPUs."
-    counted = [one.phase for one in comparison.phases if one.time.noise_ns is not None]
-    named = len(comparison.phases) > 1 and counted
-    kind = f"{_text.listing(counted)} steps" if named else "steps"
-    return f"Times are for one step on one GPU, as means over like {kind}."
+    if not comparison.phases[1:]:
+        return "Times are for one step on one GPU, as means over like steps."
+    return f"Times are means for one {comparison.phase} step on one GPU; --phase chooses another."
 
 
 def cause(name: str) -> str:
