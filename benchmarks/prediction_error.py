@@ -22,9 +22,9 @@ def errors(faulty, fixed, name):
     with TemporaryDirectory() as folder:
         result = tracelyzer.analyze(write_all(simulation.traces, Path(folder)))
     truth = simulation.duration_us / simulate(fixed).duration_us
-    gains = {"category": what_if(result, category)}
-    gains |= {"finding": one.gain for one in result.findings if one.id == finding}
-    return {kind: gain.speedup / truth - 1 for kind, gain in gains.items()}
+    gains = [("category", what_if(result, category))]
+    gains += [("finding", one.gain) for one in result.findings if one.id == finding]
+    return {kind: gain.speedup / truth - 1 for kind, gain in gains}
 
 
 def simulated():
@@ -38,6 +38,8 @@ def simulated():
         for pair in combinations(FAULTS, 2):
             for name, left in (pair, pair[::-1]):
                 found = errors(planted(base, *pair), planted(base, left), name)
+                if FAULTS[name][1] == FAULTS[left][1]:  # the category's removal takes both
+                    del found["category"]
                 cases["two faults"][name, f"beside {left}", seed] = found
     for title, found in cases.items():
         for kind in ("finding", "category"):

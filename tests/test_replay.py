@@ -64,6 +64,7 @@ def test_a_fault_is_worth_what_the_run_gains_without_it(run, layout, name):
     [
         ("slow host", "slow gpu"),
         ("collector", "uploads"),
+        ("slow host", "uploads"),
         ("uploads", "slow gpu"),
         ("allocator", "slow gpu"),
     ],

@@ -20,7 +20,15 @@ _UNNAMED = [
     CODE[f"cpu.{detail}"] for detail in ("dispatch", "launch_call", "host_code", "untraced", "sync")
 ]
 """One stretch of code gets any of these, depending on what the GPU was doing."""
-_TIMED = [Role.HOST, Role.IN_SYNC, Role.EAGER_HOST, Role.GPU, Role.EAGER_GAP, Role.EXCESS]
+_TIMED = [
+    Role.HOST,
+    Role.IN_SYNC,
+    Role.COPY_LAUNCH,
+    Role.EAGER_HOST,
+    Role.GPU,
+    Role.EAGER_GAP,
+    Role.EXCESS,
+]
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,8 @@ def overlapping(causes: Collection[int]) -> Change:
 def graphed(steps: Collection[int] | None = None) -> Change:
     def effect(kinds: Kinds) -> Floats:
         chosen = True if steps is None else np.isin(kinds.step, list(steps))
-        host, gap = (chosen & (kinds.role == role) for role in (Role.EAGER_HOST, Role.EAGER_GAP))
+        host = chosen & np.isin(kinds.role, [Role.EAGER_HOST, Role.COPY_LAUNCH])
+        gap = chosen & (kinds.role == Role.EAGER_GAP)
         cost = np.bincount(kinds.rank, gap * kinds.count * _GRAPH_NODE_NS)
         saved = np.bincount(kinds.rank, host * kinds.ns)
         of_host = (cost / np.maximum(saved, 1))[kinds.rank]

@@ -1,6 +1,7 @@
 """The host that feeds a GPU, as one chain. Its threads are taken to run in turn."""
 
 import numpy as np
+import polars as pl
 
 from tracelyzer._intervals import NONE, Bools, Ints, Track
 from tracelyzer._knowledge import BATCH_WAITS, CAUSE_NAMES, CODE
@@ -17,6 +18,9 @@ from tracelyzer._tables import ints
 
 _IDLE = CODE["no_demand.waiting_for_requests"]
 _LOST_WORK = CODE["unknown.missing_work"]
+_LARGE_COPY = pl.col("route").is_in(["host_to_device", "device_to_host"]) & (
+    pl.col("bytes") >= 1 << 20
+)
 _LAUNCHING = [CODE["cpu.dispatch"], CODE["cpu.launch_call"]]
 _VAGUE = [*NO_RULE, *BATCH_WAITS, CODE["cpu.sync"]]
 _OF_THE_HOST = [
@@ -56,20 +60,18 @@ def add_host(
     )
     since = np.append(low, times[:-1])
 
-    cause, brief, eager = (
-        activity.at(since),
-        *_between_launches(analysis, index, streams, waits, since),
-    )
+    cause = activity.at(since)
+    brief, role = _between_launches(analysis, index, streams, waits, since)
     vague, in_sync, in_ledger = np.isin(cause, _VAGUE), cause == CODE["cpu.sync"], charged.at(since)
     cause[np.isin(cause, NO_RULE) & brief] = CODE["cpu.dispatch"]
-    eager &= np.isin(cause, _LAUNCHING)
+    role = np.select([np.isin(cause, _LAUNCHING), in_sync], [role, Role.IN_SYNC], Role.HOST)
     cause = np.where(vague & (in_ledger != NONE), in_ledger, cause)
     waiting = np.isin(cause, [WAIT, _IDLE]) | (Track.of(waits.start, waits.end, 1).at(since) == 1)
     scope = step_track(analysis, index)
     points = parts.chains(
         times == low,
         times + analysis.job.offset(index),
-        role=np.select([eager, in_sync], [Role.EAGER_HOST, Role.IN_SYNC], Role.HOST),
+        role=role,
         worker=index,
         ns=(times - since) * ~waiting,
         cause=np.where(cause == WAIT, CODE["cpu.host_collective"], cause),
@@ -119,8 +121,8 @@ def _host_collectives(
 
 def _between_launches(
     analysis: JobAnalysis, index: int, streams: Streams, waits: HostWaits, times: Ints
-) -> tuple[Bools, Bools]:
-    """Whether each time lies in a brief stretch between launches, and in one that a graph saves.
+) -> tuple[Bools, Ints]:
+    """Whether each time lies in a brief stretch between launches, and that stretch's role.
 
     A graph ends at a step's end, at a synchronise, and at a long stretch of host code.
     """
@@ -135,5 +137,7 @@ def _between_launches(
     ]
     unbroken = np.diff(np.searchsorted(np.sort(np.concatenate(stops)), edges)) == 0
     saved = brief & unbroken & streams.eager[rows[first]]
+    copies = ops.where(_LARGE_COPY)[rows[first]]
+    role = np.select([saved & copies, saved], [Role.COPY_LAUNCH, Role.EAGER_HOST], Role.HOST)
     following = np.searchsorted(returns, times, side="right")
-    return np.append(brief, False)[following], np.append(saved, False)[following]
+    return np.append(brief, False)[following], np.append(role, Role.HOST)[following]

@@ -17,6 +17,7 @@ class Role(IntEnum):
     ORDER = 0  # takes no time
     HOST = auto()
     EAGER_HOST = auto()  # host time that a CUDA graph would save
+    COPY_LAUNCH = auto()  # likewise, and it leads up to a large copy to or from the host
     IN_SYNC = auto()  # host time in a synchronising call, apart from its wait
     GPU = auto()
     EAGER_GAP = auto()  # the pause before an operation that a CUDA graph could hold

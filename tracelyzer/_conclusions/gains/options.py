@@ -32,6 +32,7 @@ _HOST_COPIES = [
 ]
 _OWN_HOST = sorted({*causes_in("cpu")} - {*BATCH_WAITS, CODE["cpu.host_collective"]})
 _EVEN = without_time(Role.EXCESS)
+_NO_LARGE_COPIES = without_waits(Role.UPLOAD_SYNC) + without_time(Role.COPY_LAUNCH)
 _NO_SYNCS = without_waits(Role.SYNC, Role.UPLOAD_SYNC, Role.OTHER_THREAD_SYNC)
 _FULL_PIPELINE = without_waits(
     Role.BATCH_WAIT, Role.LATER_STAGE_WAIT, Role.OTHER_GPU_WAIT
@@ -61,9 +62,7 @@ def standard(case: Case, evidence: Evidence) -> dict[str, Option]:
     )
     options = {
         "cpu": Option("no CPU time on any host", NO_HOST, 0),
-        "memory": Option(
-            "no copies or allocation", removed("memory") + without_waits(Role.UPLOAD_SYNC), 0
-        ),
+        "memory": Option("no copies or allocation", removed("memory") + _NO_LARGE_COPIES, 0),
         "interconnect": Option("no time on the interconnect", removed("interconnect"), 0),
         "imbalance": Option("no imbalance between ranks", balanced, 0),
         "overhead": Option("no overhead", removed("overhead")),
@@ -124,6 +123,8 @@ def _particular(finding: _result.Finding, claim: Claim, case: Case) -> Option | 
             return Option("CUDA graphs", graphed())
         case "out_of_graphs" | "eager_prefill":
             return Option("CUDA graphs in these steps", graphed({*claim.rows["step"]}))
+        case "weight_offload" | "kv_swap":
+            return Option("no such copies", _removed(claim.rows, case) + _NO_LARGE_COPIES)
         case "overlap_off":
             return Option("scheduling overlapped", _NO_SYNCS + without_waits(Role.BATCH_WAIT))
         case "sync" | "blocking_uploads":
