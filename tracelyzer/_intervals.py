@@ -84,7 +84,7 @@ class Track:
         order = np.lexsort((-end, start))
         values = value[order]
         start, end = start[order], end[order]
-        times = _distinct(start, end)
+        times = distinct(start, end)
         owner = np.searchsorted(start, times, side="right") - 1
         outlives = _previous_greater(end)
         closed = np.flatnonzero(end[owner] <= times)
@@ -105,7 +105,7 @@ class Track:
     def over(self, *beneath: "Track") -> "Track":
         """Fill the silent parts of this track from the others, in order."""
         layers = (self, *beneath)
-        times = _distinct(*(layer.times for layer in layers))
+        times = distinct(*(layer.times for layer in layers))
         values = self.at(times)
         for layer in beneath:
             silent = values == NONE
@@ -141,7 +141,8 @@ class Track:
         return self.of(pieces.start, pieces.end, pieces.value)
 
 
-def _distinct(*columns: Ints) -> Ints:
+def distinct(*columns: Ints) -> Ints:
+    """Their values, sorted and without repeats."""
     # A stable sort merges sorted runs, and is several times faster here than np.unique.
     merged: Ints = np.sort(np.concatenate(columns), kind="stable")
     return np.compress(np.append(True, merged[1:] != merged[:-1]), merged)

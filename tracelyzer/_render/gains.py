@@ -31,21 +31,28 @@ def sentence(gain: Gain) -> str:
 
 def worthwhile(result: Result) -> list[WhatIf]:
     """Best first."""
-    gaining = (one for one in result.what_if if one.speedup >= LEAST_GAIN)
+    gaining = (
+        one
+        for one in result.what_if
+        if one.speedup >= LEAST_GAIN or (one.speedup_high >= LEAST_GAIN and _applies(result, one))
+    )
     return sorted(gaining, key=lambda one: -one.speedup)
 
 
 def futile(result: Result) -> str:
-    """Changes that gain nothing, of those that had something to work on."""
-    acts_on = {"link_2x": "interconnect", "copies_hidden": "memory", "kernels_2x": "work"}
     changes = [
         one.change
         for one in result.what_if
-        if one.speedup < LEAST_GAIN
-        and 100 * result.totals_ns.get(acts_on.get(one.id, one.id), result.basis_ns)
-        >= result.basis_ns
+        if one.speedup_high < LEAST_GAIN and _applies(result, one)
     ]
     return f"Under 1% is gained with {'; '.join(changes)}." if changes else ""
+
+
+def _applies(result: Result, what_if: WhatIf) -> bool:
+    """Whether the change had something to work on."""
+    acts_on = {"link_2x": "interconnect", "copies_hidden": "memory", "kernels_2x": "work"}
+    category = acts_on.get(what_if.id, what_if.id)
+    return 100 * result.totals_ns.get(category, result.basis_ns) >= result.basis_ns
 
 
 def next_bottleneck(what_if: WhatIf) -> str:

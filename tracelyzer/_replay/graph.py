@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from tracelyzer._intervals import Bools, Floats, Ints
+from tracelyzer._intervals import Bools, Floats, Ints, distinct
 
 _WEIGHTS_AT_ONCE = 1 << 22
 
@@ -39,7 +39,7 @@ class Graph:
         self._linked = nodes[out_of], source[links], target[links], nodes[into]
 
         tail, head = np.append(previous, out_of), np.append(np.arange(count), into)
-        tail, head = np.divmod(np.unique(tail * count + head), count)
+        tail, head = np.divmod(distinct(tail * count + head), count)
         level = _levels(tail, head, previous, seen[nodes])
         place = np.argsort(np.argsort(level, kind="stable"))  # the origin comes first
         tail, head = place[np.append(previous, out_of)], place[np.append(np.arange(count), into)]

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints, Track
+from tracelyzer._intervals import NONE, Bools, Ints, Track, distinct
 from tracelyzer._knowledge import BATCH_WAITS, CAUSE_NAMES, CODE
 from tracelyzer._process.host import NO_RULE
 from tracelyzer._process.ledger import LONG_GAP_NS
@@ -55,9 +55,8 @@ def add_host(
     rows, arrivals, shown, releases = _host_collectives(analysis, index, line, low, high)
     returns = ops["launch_end"][launched]
     moments = [activity.times, charged.times, holds.issued[launched], returns, arrivals, releases]
-    times = np.unique(
-        np.concatenate([[low, high], waits.start, waits.end, *moments]).clip(low, high)
-    )
+    moments += [np.array([low, high]), waits.start, waits.end]
+    times = distinct(*(one.clip(low, high) for one in moments))
     since = np.append(low, times[:-1])
 
     cause = activity.at(since)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 
 import numpy as np
+import polars as pl
 
 from tracelyzer._intervals import NONE, Bools, Floats, Ints
 from tracelyzer._knowledge import CAUSE_NAMES
@@ -104,9 +105,9 @@ class Parts:
         source, target, *of_links = map(np.concatenate, zip(*self._links, strict=True))
         ns, worker, step, cause, role = map(np.append, of_points, of_links)
         shape = len(ranks), NO_STEP + 2, len(CAUSE_NAMES), len(Role)
-        keys, kind = np.unique(
-            np.ravel_multi_index((worker, step + 1, cause, role), shape), return_inverse=True
-        )
+        key = np.ravel_multi_index((worker, step + 1, cause, role), shape)
+        keys = pl.Series(key).unique().sort().to_numpy()
+        kind = np.searchsorted(keys, key)
         worker, step, cause, role = np.unravel_index(keys, shape)
         totals = np.bincount(kind, ns).astype(float), np.bincount(kind)
         kinds = Kinds(ranks[worker], stages[worker], step - 1, cause, role, *totals)

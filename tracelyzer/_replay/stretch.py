@@ -21,6 +21,8 @@ from tracelyzer._replay.parts import Parts
 from tracelyzer._replay.streams import add_streams
 from tracelyzer._tables import ints
 
+_IDLE = CODE["no_demand.waiting_for_requests"]
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -80,16 +82,17 @@ class Stretch:
 
     @property
     def measured_ns(self) -> int:
-        steps, total = self._steps, 0
+        steps, idle, total = self._steps, self._analysis.ledgers[:, _IDLE], 0
         spans = self._spans(self._ends[self._used].astype(float)).astype(np.int64)
         for index, span in zip(self._used.tolist(), spans.tolist(), strict=True):
             low, high = self._ops[index].low, self._ops[index].high
             start, end = np.array([low]), np.array([low + span])
             if self._by_step:
                 start, end = (ints(steps.filter(worker=index), edge) for edge in ("start", "end"))
-            pieces = self._analysis.charged(index, "ledger", low, high).cut(start, end)
-            busy = pieces.value % WAIT != CODE["no_demand.waiting_for_requests"]
-            total += int((pieces.end - pieces.start)[busy].sum())
+            total += int((end - start).sum())
+            if idle[index]:
+                pieces = self._analysis.charged(index, "ledger", low, high).cut(start, end)
+                total -= int((pieces.end - pieces.start)[pieces.value % WAIT == _IDLE].sum())
         return total
 
     def replay(self, changes: Sequence[Change]) -> list[Timing]:

@@ -1,0 +1,140 @@
+"""The options and the handling of errors that commands share."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracelyzer._errors import TraceError
+from tracelyzer._options import PHASES
+from tracelyzer._text import printable
+
+
+class _OutputPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).endswith(("/", os.sep)):
+            self.fail(f"{printable(str(value))} is a folder; give a file's name.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+class _Price(click.types.FloatParamType):
+    name = "price"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9}", value) or not float(value):
+            self.fail(f"{printable(value)} is no price; give a number such as 2.50.", param, ctx)
+        return float(value)
+
+
+_GATE_FAILED = 3
+INPUT = click.Path(readable=False, path_type=Path)
+OUTPUT = _OutputPath(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
+OUTPUT_OPTIONS = [
+    click.option(
+        "-o",
+        "--output",
+        "report",
+        metavar="REPORT.html",
+        type=OUTPUT,
+        help="Where to write the report. [default: named after the input, in this folder]",
+    ),
+    click.option(
+        "--json",
+        metavar="FILE|-",
+        type=OUTPUT,
+        help="Also write the result as JSON; - is standard output.",
+    ),
+    click.option(
+        "--markdown", metavar="FILE|-", type=OUTPUT, help="Also write a summary for a ticket."
+    ),
+    click.option("--title", metavar="TEXT", help="A title, in place of the input's name."),
+    click.option("--note", metavar="TEXT", help="Context for the reader."),
+    click.option(
+        "--redact", is_flag=True, help="Hide hosts, paths and your own annotations' names."
+    ),
+    click.option("--open", "open_report", is_flag=True, help="Open the report in a browser."),
+]
+
+
+READING_OPTIONS = [
+    click.option(
+        "--rules",
+        metavar="FILE.toml",
+        type=INPUT,
+        help="Your own patterns for kernels, functions and steps.",
+    ),
+    click.option(
+        "-j",
+        "--jobs",
+        metavar="N",
+        type=click.IntRange(min=1),
+        help="Files to read at once. [default: to suit the input and the cores]",
+    ),
+    click.option(
+        "--nsys",
+        metavar="PROGRAM",
+        type=INPUT,
+        help="The nsys that exports reports. [default: $TRACELYZER_NSYS, PATH or a usual folder]",
+    ),
+]
+JUDGING_OPTIONS = [
+    click.option(
+        "--gpu-hour-price",
+        "price",
+        metavar="PRICE",
+        type=_Price(),
+        help="What one GPU costs an hour, in any currency, to price each loss by the day.",
+    ),
+    click.option(
+        "--fail-above",
+        metavar="NAME=PERCENT",
+        multiple=True,
+        help="Exit 3 if a loss is over this share of GPU time, as in cpu=20%. May be repeated.",
+    ),
+]
+PHASE_OPTION = click.option(
+    "--phase", type=click.Choice(PHASES), help="Only the steps of this phase."
+)
+_Command = Callable[..., None]
+
+
+def with_options(
+    options: Sequence[Callable[[_Command], _Command]],
+) -> Callable[[_Command], _Command]:
+    return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
+
+
+def exit_if_any(failures: Iterable[str]) -> None:
+    if lines := [f"Gate failed: {printable(failure)}" for failure in failures]:
+        click.echo("\n".join(lines), err=True)
+        raise click.exceptions.Exit(_GATE_FAILED)
+
+
+@contextmanager
+def failing_as(caught: type[Exception], raised: type[click.ClickException]) -> Iterator[None]:
+    try:
+        yield
+    except caught as error:
+        raise raised(printable(str(error))) from None
+
+
+@contextmanager
+def blaming(*saved: Path) -> Iterator[None]:
+    """A saved result's values may be of the right types, and still not fit together."""
+    from jinja2 import TemplateError
+    from polars.exceptions import PolarsError
+
+    try:
+        yield
+    except (ArithmeticError, LookupError, PolarsError, TemplateError, TypeError, ValueError):
+        if not saved:
+            raise
+        raise TraceError(
+            f"{' or '.join(map(str, dict.fromkeys(saved)))}: its values do not fit together; it is "
+            "damaged, or from a later release"
+        ) from None

@@ -1,0 +1,57 @@
+"""`tracelyzer report`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracelyzer._cli.common import (
+    INPUT,
+    JUDGING_OPTIONS,
+    OUTPUT_OPTIONS,
+    blaming,
+    exit_if_any,
+    failing_as,
+    with_options,
+)
+from tracelyzer._errors import TraceError
+from tracelyzer._options import Outputs
+
+
+@click.command()
+@click.argument("saved", metavar="RESULT", type=INPUT)
+@with_options([*OUTPUT_OPTIONS, *JUDGING_OPTIONS])
+def report(
+    saved: Path, redact: bool, price: float | None, fail_above: tuple[str, ...], **chosen: Any
+) -> None:
+    """Write the report of a saved result again, without the traces.
+
+    RESULT is a file from --json, or an earlier report.
+
+    \b
+    Examples:
+      tracelyzer report result.json --open
+      tracelyzer report run-report.html --redact -o public.html
+    """
+    from tracelyzer._cost import priced
+    from tracelyzer._gates import ShareGate
+    from tracelyzer._privacy import Privacy, local_users
+    from tracelyzer._render.files import check_output
+    from tracelyzer._render.publish import publish
+    from tracelyzer._saved import load_result, saved_name
+
+    name = "redacted" if redact else saved_name(saved)
+    name += "-again" * (saved.name == f"{name}-report.html")
+    with failing_as(ValueError, click.UsageError):
+        outputs = Outputs.parse(f"{name}-report", **chosen)
+        gates = list(map(ShareGate.parse, fail_above))
+    with failing_as(TraceError, click.ClickException):
+        result = load_result(saved)
+        for path in outputs.files:
+            check_output(path, [saved])
+        if redact and not result.redacted:
+            result = Privacy(local_users([saved]), redact).applied(result)
+        with blaming(saved):
+            publish(priced(result, price) if price else result, outputs)
+            failures = [failure for gate in gates for failure in gate.failures(result)]
+    exit_if_any(failures)
