@@ -7,12 +7,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from tracelyzer._capture import capture
 from tracelyzer._errors import TraceError
 from tracelyzer._options import Options, Selection
 from tracelyzer._result import Result
 from tracelyzer._version import __version__
 
-__all__ = ["Result", "TraceError", "__version__", "analyze"]
+__all__ = ["Result", "TraceError", "__version__", "analyze", "capture"]
 
 
 def analyze(

@@ -63,7 +63,7 @@ class Privacy:
         self._treatments: dict[str, _Treatment] = {
             "file": lambda text: self._private(text, "file"),
             "host": lambda text: self._private(text, "host"),
-            **dict.fromkeys(["functions", "top_spans", "code_names"], self.code),
+            **dict.fromkeys(["functions", "top_spans", "code_names", "thread_name"], self.code),
             **dict.fromkeys(["figures", "top_kernels", "system_names", "model"], self.system),
             **dict.fromkeys(["collectives", "pci_address", "kernels", "models"], self.system),
         }

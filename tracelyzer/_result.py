@@ -17,7 +17,7 @@ Bottleneck = Literal["cpu", "memory", "interconnect", "imbalance", "overhead", "
 Limit = Literal["memory_bandwidth", "compute", "demand", "unknown"]
 LimitBasis = Literal["measured", "roofline", "inferred"]
 Confidence = Literal["high", "medium", "low"]
-LaneKind = Literal["steps", "cpu", "stack", "calls", "host_collectives", "gpu", "stream"]
+LaneKind = Literal["steps", "cpu", "stack", "calls", "host_collectives", "gpu", "stream", "core"]
 
 
 class Verdict(Struct, frozen=True):
@@ -457,6 +457,52 @@ class Timeline(Struct, frozen=True):
     thinned: list[str]
 
 
+class ThreadLoad(Struct, frozen=True):
+    pid: int
+    tid: int
+    thread_name: str
+    rank: int | None
+    launches: bool
+    running_share: float
+    waiting_share: float
+    preemptions_per_s: float
+    affinity: list[tuple[int, int]]
+    numa_node: int | None
+
+
+class SampledGpu(Struct, frozen=True):
+    pci_address: str
+    model: str | None
+    utilisation: float | None
+    memory_share: float | None
+    throttles: list[str]
+    pcie_width: int | None
+
+
+class HostCourse(Struct, frozen=True):
+    duration_ns: int
+    given: list[float]
+    waited_for: list[float]
+    gpu_use: list[float]
+
+
+class Host(Struct, frozen=True):
+    host: str
+    diagnosis: Literal["starved", "throttled", "fine"]
+    summary: str
+    cores_wanted: float
+    cores_given: float
+    cores_allowed: float | None
+    busy_threads: int
+    quota_cores: float | None
+    throttled_share: float
+    pressure: float | None
+    threads: list[ThreadLoad]
+    sampled_gpus: list[SampledGpu]
+    course: HostCourse
+    unavailable: list[str]
+
+
 class Result(Struct, frozen=True):
     """What `analyze` found. Times are integer nanoseconds, and shares run from 0 to 1."""
 
@@ -499,6 +545,7 @@ class Result(Struct, frozen=True):
     amdahl: Amdahl | None = None
     cost: Cost | None = None
     step_profiles: StepProfiles | None = None
+    hosts: list[Host] = []
 
     def to_json(self) -> str:
         """The document that `tracelyzer analyze --json` writes."""

@@ -136,6 +136,8 @@ class Origin:
     session: int | None = None
     """Equal for processes that were recorded together, on one clock."""
     pid: int | None = None
+    thread_ids: dict[int, int] = field(default_factory=dict)
+    """The system's id of each thread that the tables number otherwise."""
     rank: int | None = None
     world_size: int | None = None
     groups: dict[str, tuple[int, ...]] = field(default_factory=dict)

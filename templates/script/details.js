@@ -19,13 +19,12 @@ function headLines(event, letters) {
   const { lane, at } = event;
   const length = endOf(event) - startOf(event);
   const share = shareOf(lane, at);
+  const bin = lane.kind === "core" ? "sample" : "thinned stretch";
   const facts = [
     `${lane.process.name}, ${lane.label}`,
     lane.kind === "gpu" &&
       `charged to ${key.categories[key.causes[lane.process.label[at]].category]}`,
-    share
-      ? `${Math.round(100 * share)}% of a thinned stretch of ${duration(length)}`
-      : duration(length),
+    share ? `${Math.round(100 * share)}% of a ${bin} of ${duration(length)}` : duration(length),
     `at ${instant(startOf(event), Math.max(length / 100, run.tick))}`,
   ];
   const collective = collectiveOf(event);

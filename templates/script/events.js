@@ -83,7 +83,7 @@ async function loadProcess(packed, number) {
   let first = 0;
   process.lanes = packed.lanes.map(({ kind, label, events }) => {
     const lane = { process, kind, label, first, last: (first += events) };
-    lane.ofCauses = kind === "cpu" || kind === "gpu";
+    lane.ofCauses = ["cpu", "gpu", "core"].includes(kind);
     // Events may overlap, so a search by time goes by the latest end so far.
     const { reach } = process;
     for (let at = lane.first + 1; at < lane.last; at++)
@@ -128,7 +128,7 @@ const endOf = ({ lane, at }) => lane.process.end[at];
 const laneOf = (process, kind) => process.lanes.find((lane) => lane.kind === kind);
 const processOf = (rank) => run.processes.find((one) => rank !== null && one.rank === rank);
 
-/** In a thinned stretch, the share of its bin that a cause has. Otherwise 0. */
+/** In a thinned stretch or a sample, the share of its bin that a cause has. Otherwise 0. */
 const shareOf = (lane, at) => (lane.ofCauses ? lane.process.link[at] / 1000 : 0);
 
 const causeName = ({ text }, waiting) =>

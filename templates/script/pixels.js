@@ -25,7 +25,8 @@ function setFills({ kind, first, last, process: { label, style, fill } }) {
   if (kind === "calls" || kind === "steps") {
     return fill.fill(kind === "calls" ? paints.calling : paints.blocked, first, last);
   }
-  const byLabel = { gpu: [paints.gpu, paints.wait], cpu: [paints.cpu, paints.cpu] }[kind];
+  const { cpu, gpu, wait } = paints;
+  const byLabel = { gpu: [gpu, wait], cpu: [cpu, cpu], core: [gpu] }[kind];
   const isStack = kind === "stack";
   for (let at = first; at < last; at++) {
     if (byLabel) fill[at] = byLabel[style[at]][label[at]];

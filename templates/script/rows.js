@@ -4,7 +4,7 @@ const box = $("lanes-box");
 const AXIS = 22;
 const ROW = key?.processes <= OPEN_UP_TO ? 17 : 14;
 const BETWEEN_PROCESSES = 5;
-const LEVEL_OF = { cpu: COMPACT, gpu: COMPACT, stack: STACKS };
+const LEVEL_OF = { cpu: COMPACT, core: COMPACT, gpu: COMPACT, stack: STACKS };
 let rows = [];
 let bands = [];
 

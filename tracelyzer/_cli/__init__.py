@@ -2,12 +2,12 @@
 
 import click
 
-from tracelyzer._cli import analyze, compare, report
+from tracelyzer._cli import analyze, compare, report, watch
 from tracelyzer._version import __version__
 
 
 @click.group(
-    commands=[analyze.analyze, compare.compare, report.report],
+    commands=[analyze.analyze, compare.compare, report.report, watch.watch],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tracelyzer")

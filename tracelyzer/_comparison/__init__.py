@@ -239,5 +239,6 @@ def _side(result: Result) -> Side:
         findings=[
             Diagnosis(one.id, one.title, round(one.lost_ns / result.basis_ns, 4), one.gain)
             for one in result.findings
+            if result.gpus
         ],
     )

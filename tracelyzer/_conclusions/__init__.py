@@ -15,9 +15,11 @@ from tracelyzer._conclusions.findings import (
     open_case,
 )
 from tracelyzer._conclusions.gains import Gains, predict
+from tracelyzer._conclusions.hosts.late_ranks import late_ranks
+from tracelyzer._conclusions.hosts.records import host_record
 from tracelyzer._conclusions.layout import find_layout, pool_of
 from tracelyzer._conclusions.limit import Bound, find_bound
-from tracelyzer._conclusions.notices import notices, remarks
+from tracelyzer._conclusions.notices import notices, remarks, sample_notices
 from tracelyzer._conclusions.observations import observations
 from tracelyzer._conclusions.profiler_cost import doubted, profiler_cost
 from tracelyzer._conclusions.profiles import step_profiles
@@ -47,12 +49,14 @@ def conclude(name: str, run: Run) -> _result.Result:
         )
     case = open_case(run, tables, timed) if run.has_gpus and basis else None
     cost = profiler_cost(run, ledger, timed) if case else None
-    findings = find_all(case) if case else []
+    late, hosts = stragglers(run, basis), tables.hosts
+    findings = find_all(case) if case else [] if run.has_gpus else late_ranks(run, late, hosts)
     evidence = Evidence(
         run=run,
         causes=causes,
         basis_ns=basis,
-        stragglers=stragglers(run, basis),
+        stragglers=late,
+        hosts=hosts,
         peer_copies=traffic.peer_copies(run),
         findings=findings,
         warm_up=steps.warm_up(timed, ledger) if case else None,
@@ -82,9 +86,12 @@ def conclude(name: str, run: Run) -> _result.Result:
         redacted=False,
         verdict=verdict,
         findings=doubted(gains.findings or findings, cost),
-        observations=observations(run, verdict, timed, causes),
-        warnings=notices(run, verdict, cost, timed["step"].n_unique()),
-        checks=checks(run, verdict, evidence.findings, timed) if case else [],
+        observations=observations(run, verdict, timed, causes, hosts),
+        warnings=[
+            *notices(run, verdict, cost, timed["step"].n_unique()),
+            *sample_notices(run.samples, hosts.unused),
+        ],
+        checks=checks(run, verdict, evidence.findings, timed, hosts) if case else [],
         workload=_result.Workload(run.engine, run.steps_from, run.selection.description),
         profiler_cost=cost,
         profilers=[profiler.name for profiler in run.profilers],
@@ -106,12 +113,16 @@ def conclude(name: str, run: Run) -> _result.Result:
         peer_copies=evidence.peer_copies,
         worst_stall=stall,
         steps=records,
-        timeline=build_timeline(run, verdict.culprit_ranks, evidence.findings, stall, timed),
+        timeline=build_timeline(run, verdict.culprit_ranks, evidence.findings, stall, timed, hosts),
         cut_lists=[],
         what_if=gains.what_if,
         replay=gains.replay,
         amdahl=gains.amdahl,
         step_profiles=profiles,
+        hosts=[
+            host_record(one)
+            for one in sorted(hosts.hosts, key=lambda one: one.load.used - one.load.wanted)
+        ],
     )
 
 

@@ -3,6 +3,7 @@
 import polars as pl
 
 from tracelyzer import _result
+from tracelyzer._conclusions.hosts.joining import Joined
 from tracelyzer._conclusions.run import LEAST_STEPS, Run
 from tracelyzer._knowledge import CHECKS
 
@@ -21,9 +22,16 @@ _LACKING = {
 
 
 def checks(
-    run: Run, verdict: _result.Verdict, findings: list[_result.Finding], steps: pl.DataFrame
+    run: Run,
+    verdict: _result.Verdict,
+    findings: list[_result.Finding],
+    steps: pl.DataFrame,
+    hosts: Joined,
 ) -> list[_result.Check]:
     facts, found = _facts(run, verdict, steps), {one.id for one in findings}
+    facts["threads"] |= all(
+        rank in hosts.waits for rank, one in run.ranked_workers() if not one.unused
+    )
     results = []
     for name, check in CHECKS.items():
         failed = [one for one in check["findings"] if one in found]

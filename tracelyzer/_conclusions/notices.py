@@ -1,7 +1,7 @@
 """Warnings: what the reader should know before trusting the figures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from tracelyzer import _text
@@ -13,6 +13,7 @@ from tracelyzer._conclusions.run import (
     by_category,
     by_cause,
 )
+from tracelyzer._importers.samples import HostSamples
 from tracelyzer._knowledge import CAUSES
 from tracelyzer._process.launches import LaunchCounts
 from tracelyzer._ranks import Job
@@ -46,11 +47,28 @@ def remarks(run: Run) -> list[Remark]:
     )
 
 
-def _inputs(run: Run) -> Iterator[Notice]:
-    for reason in run.skipped[:_FILES_NAMED]:
+def skipped_files(reasons: list[str]) -> Iterator[Notice]:
+    for reason in reasons[:_FILES_NAMED]:
         yield Notice("skipped_file", f"Skipped {reason}.")
-    if more := run.skipped[_FILES_NAMED:]:
+    if more := reasons[_FILES_NAMED:]:
         yield Notice("skipped_file", f"Skipped {_text.count(len(more), 'more file')}.")
+
+
+def sample_notices(files: Sequence[HostSamples], unused: list[str]) -> Iterator[Notice]:
+    if damaged := [one for one in files if one.damaged_lines]:
+        lines = _text.count(sum(one.damaged_lines for one in damaged), "line")
+        names = _text.listing([_text.quoted(one.file) for one in damaged])
+        yield Notice("damaged_samples", f"Left out {lines} of {names} that could not be read.")
+    if unused:
+        yield Notice(
+            "unused_samples",
+            f"The samples in {_text.listing(list(map(_text.quoted, unused)))} were not used: they "
+            "must be of a traced process, on its host, and cover half of the trace.",
+        )
+
+
+def _inputs(run: Run) -> Iterator[Notice]:
+    yield from skipped_files(run.skipped)
     if run.other_runs:
         others = _text.listing([_describe(jobs) for jobs in run.other_runs])
         yield Notice(

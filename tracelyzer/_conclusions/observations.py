@@ -6,8 +6,11 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result, _text
+from tracelyzer._conclusions.hosts.joining import Joined
+from tracelyzer._conclusions.hosts.observing import Draft, observe
 from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.steps import steady
+from tracelyzer._hosts.diagnosis import diagnose, explain
 from tracelyzer._tables import ints
 
 _SMALL_BATCH = 8
@@ -15,23 +18,23 @@ _NOTABLE_IDLE = 0.1
 _STEPS_FOR_A_TREND = 8
 _NOTABLE_GROWTH = 0.1
 
-_Draft = tuple[str, str, list[str]]
-
 
 def observations(
-    run: Run, verdict: _result.Verdict, steps: pl.DataFrame, causes: dict[str, int]
+    run: Run, verdict: _result.Verdict, steps: pl.DataFrame, causes: dict[str, int], hosts: Joined
 ) -> list[_result.Observation]:
     drafts = [
         *_idleness(verdict, steps, causes),
         *_limit(verdict),
         *_decode(steady(steps).filter(phase="decode")),
+        *{one[0]: one for host in hosts.hosts for one in observe(host)}.values(),
+        *_unharmed(hosts, verdict),
     ]
     return [_result.Observation(*draft, run.fixes(draft[0])) for draft in drafts]
 
 
 def _idleness(
     verdict: _result.Verdict, steps: pl.DataFrame, causes: dict[str, int]
-) -> Iterator[_Draft]:
+) -> Iterator[Draft]:
     if verdict.bottleneck == "none" and not verdict.next_steps:
         reasons = {
             "memory_bandwidth": (
@@ -66,7 +69,17 @@ def _idleness(
         )
 
 
-def _limit(verdict: _result.Verdict) -> Iterator[_Draft]:
+def _unharmed(hosts: Joined, verdict: _result.Verdict) -> Iterator[Draft]:
+    short = [host.load for host in hosts.hosts if diagnose(host.load) != "fine"]
+    if short and (not hosts.lacking or verdict.bottleneck == "none"):
+        evidence = [
+            f"{_text.capitalised(explain(short[0]))}.",
+            "No launch is seen to suffer, but a scheduler or an API server may.",
+        ]
+        yield "short_of_cores", "Some threads wait for cores", evidence
+
+
+def _limit(verdict: _result.Verdict) -> Iterator[Draft]:
     titles = {
         "memory_bandwidth": "Memory bandwidth limits the useful work",
         "compute": "Arithmetic limits the useful work",
@@ -75,7 +88,7 @@ def _limit(verdict: _result.Verdict) -> Iterator[_Draft]:
         yield verdict.limit, titles[verdict.limit], [verdict.limit_evidence]
 
 
-def _decode(steps: pl.DataFrame) -> Iterator[_Draft]:
+def _decode(steps: pl.DataFrame) -> Iterator[Draft]:
     batches = ints(steps.drop_nulls("batch_size"), "batch_size")
     if len(batches) and (median := round(np.median(batches))) < _SMALL_BATCH:
         evidence = f"The median decode step has {_text.count(median, 'request')}."

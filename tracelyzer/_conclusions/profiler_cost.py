@@ -7,7 +7,7 @@ from tracelyzer import _result
 from tracelyzer._conclusions.run import HEALTHY_BELOW, Run
 from tracelyzer._knowledge import CAUSES, CODE, LOST_CATEGORIES
 from tracelyzer._ranks.workers import Worker
-from tracelyzer._replay.changes import Change, scaled_in
+from tracelyzer._replay.changes import Change, paced
 
 SLOWED = [name for name, cause in CAUSES.items() if cause.needs_core] + [
     "cpu.sync",
@@ -17,6 +17,7 @@ SLOWED = [name for name, cause in CAUSES.items() if cause.needs_core] + [
 _MARGIN = 2
 """For hosts that are slower than the one on which an event's cost was measured."""
 _LEAST_OWN_SHARE = 0.1
+_MEASURED = ["starved_host", "cpu_quota"]
 
 
 def profiler_cost(
@@ -70,13 +71,11 @@ def _rate(worker: Worker) -> float:
 
 def unprofiled(run: Run) -> Change:
     """Hosts as fast as they can have been without the profiler."""
-    rows = [
-        (rank, CODE[cause], max(1 - _MARGIN * _rate(worker), _LEAST_OWN_SHARE))
+    paces = {
+        rank: max(1 - _MARGIN * _rate(worker), _LEAST_OWN_SHARE)
         for rank, worker in run.ranked_workers()
-        for cause in SLOWED
-    ]
-    schema = {"rank": pl.Int64, "cause": pl.Int64, "factor": pl.Float64}
-    return scaled_in(pl.DataFrame(rows, schema, orient="row"))
+    }
+    return paced(paces, [CODE[cause] for cause in SLOWED])
 
 
 def doubted(
@@ -88,7 +87,7 @@ def doubted(
         return findings
     return [
         replace(one, confidence="medium")
-        if one.category == "cpu" and one.confidence == "high"
+        if one.category == "cpu" and one.confidence == "high" and one.id not in _MEASURED
         else one
         for one in findings
     ]

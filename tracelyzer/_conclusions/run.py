@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tracelyzer._knowledge import CATEGORIES, CAUSE_NAMES, CODE, ENGINES, FIXES, category_of
+from tracelyzer._importers.samples import HostSamples
+from tracelyzer._knowledge import CATEGORIES, CAUSE_NAMES, CODE, ENGINES, category_of, fixes_for
 from tracelyzer._options import Selection
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks import Job, JobAnalysis
@@ -18,6 +19,7 @@ from tracelyzer._ranks.workers import Worker
 from tracelyzer._tables import Profiler
 
 HEALTHY_BELOW = 0.10
+CULPRIT_SHARE = 0.05
 LEAST_STEPS = 3
 """With fewer, a capture is too short to judge."""
 
@@ -64,6 +66,7 @@ class Run:
     skipped: list[str]
     """Why each file that was left out could not be used."""
     selection: Selection
+    samples: list[HostSamples]
 
     @property
     def has_gpus(self) -> bool:
@@ -123,9 +126,8 @@ class Run:
         return None
 
     def fixes(self, name: str, capture: str | None = None) -> list[str]:
-        known = FIXES.get(name, {})
         how = [self.how_to_capture(capture)] if capture else []
-        return list(filter(None, [*known.get(self.engine or "", []), *known.get("any", []), *how]))
+        return list(filter(None, [*fixes_for(name, self.engine), *how]))
 
     def how_to_capture(self, what: str) -> str:
         return " ".join(one.capture[what] for one in self.profilers if what in one.capture)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
+from tracelyzer._conclusions.hosts.joining import Joined, join
 from tracelyzer._conclusions.run import Run
 from tracelyzer._intervals import NONE
 from tracelyzer._knowledge import CAUSE_NAMES
@@ -32,6 +33,10 @@ class RunTables:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+
+    @cached_property
+    def hosts(self) -> Joined:
+        return join(self._run)
 
     @cached_property
     def ledger(self) -> pl.DataFrame:

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import cast
 
 from tracelyzer import _result, _text
+from tracelyzer._conclusions.hosts.joining import Joined
+from tracelyzer._conclusions.hosts.late_ranks import why_late
 from tracelyzer._conclusions.limit import Bound
-from tracelyzer._conclusions.run import HEALTHY_BELOW, Run, by_category
+from tracelyzer._conclusions.run import CULPRIT_SHARE, HEALTHY_BELOW, Run, by_category
 from tracelyzer._conclusions.traffic import slow_pair, unproven_transfer
 from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
 
-_CULPRIT_SHARE = 0.05
 _WORTH_A_CLAUSE = 0.05
 _MOST_STEPS = 3
 
@@ -30,6 +31,7 @@ class Evidence:
     """Largest first."""
     basis_ns: int
     stragglers: list[_result.Straggler]
+    hosts: Joined
     peer_copies: list[_result.PeerCopies]
     findings: list[_result.Finding]
     warm_up: _result.WarmUp | None
@@ -43,7 +45,7 @@ class Evidence:
 
     @property
     def culprits(self) -> list[_result.Straggler]:
-        return [one for one in self.stragglers if one.share >= _CULPRIT_SHARE]
+        return [one for one in self.stragglers if one.share >= CULPRIT_SHARE]
 
     @property
     def idle_ns(self) -> int:
@@ -64,7 +66,11 @@ def decide(evidence: Evidence) -> _result.Verdict:
     run, culprits, bound = evidence.run, [one.rank for one in evidence.culprits], evidence.bound
     bottleneck: _result.Bottleneck = "unknown"
     if not run.has_gpus or not evidence.causes:
-        summary, steps = _no_gpu(evidence), [run.how_to_capture("gpu")]
+        fixes = [fix for finding in evidence.findings for fix in finding.fixes[:1]]
+        summary, steps = _no_gpu(evidence), [*fixes, run.how_to_capture("gpu")]
+        lacking = [one.rank for one in evidence.hosts.lacking]
+        if not evidence.stragglers and len(lacking) < len(evidence.hosts.waits):
+            culprits = lacking  # no collective was recorded, but only these lack a core
     elif run.incomplete:
         summary = (
             f"The trace is incomplete: {run.incomplete}, so a GPU that looks idle may have been "
@@ -107,11 +113,18 @@ def _judge(evidence: Evidence) -> tuple[_result.Bottleneck, str, list[str]]:
 
 def _no_gpu(evidence: Evidence) -> str:
     summary = "No GPU activity was recorded, so the trace cannot tell where GPU time went."
-    if evidence.culprits:
-        late = _text.ranks(one.rank for one in evidence.culprits)
-        cost = evidence.percent(sum(one.cost_ns for one in evidence.culprits))
-        summary += f" On the host, waiting for {late} in collectives took {cost} of the time."
-    return summary
+    lacking, clauses = evidence.hosts.lacking, []
+    if culprits := evidence.culprits:
+        late = _text.ranks(one.rank for one in culprits)
+        cost = evidence.percent(sum(one.cost_ns for one in culprits))
+        clauses.append(f"waiting for {late} in collectives took {cost} of the time")
+        lacking = [one for one in lacking if one.rank == culprits[0].rank]
+        if not lacking:
+            who = f"rank {culprits[0].rank}" if culprits[1:] else "it"
+            clauses.append(f"{who} fell behind in {why_late(culprits[0])}")
+    for one in lacking[:1]:
+        clauses.append(f"{one.clause()}, so it was starved")
+    return f"{summary} On the host, {'; '.join(clauses)}." if clauses else summary
 
 
 def _healthy(evidence: Evidence) -> str:
@@ -183,7 +196,10 @@ def _headline(evidence: Evidence, category: str) -> str:
 def _second_sentence(evidence: Evidence, category: str) -> str:
     if evidence.leading_cause(category) == "unknown.missing_rank":
         return _ranks_to_add(evidence.run)
-    clauses = [_culprit_clause(evidence), _slow_pair_clause(evidence, category)]
+    clauses = [
+        _starved_clause(evidence) or _culprit_clause(evidence),
+        _slow_pair_clause(evidence, category),
+    ]
     others = {name: ns for name, ns in evidence.lost.items() if name != category}
     runner_up = max(others, key=others.__getitem__)
     if others[runner_up] >= _WORTH_A_CLAUSE * evidence.basis_ns:
@@ -195,6 +211,19 @@ def _second_sentence(evidence: Evidence, category: str) -> str:
         )
     sentence = "; ".join(filter(None, clauses))
     return _text.capitalised(sentence) + "." if sentence else ""
+
+
+def _starved_clause(evidence: Evidence) -> str:
+    """Where samples show why the costliest host was late."""
+    top = evidence.findings[0] if evidence.findings else None
+    if not top or top.id not in ("starved_host", "cpu_quota"):
+        return ""
+    wait = evidence.hosts.waits[top.ranks[0]]
+    costs = (one.cost_ns for one in evidence.culprits if one.rank == wait.rank)
+    others = "".join(
+        f", and made other ranks wait ({evidence.percent(ns)} of GPU time)" for ns in costs
+    )
+    return f"{wait.clause()}{others}; {wait.reason}"
 
 
 def _culprit_clause(evidence: Evidence) -> str:

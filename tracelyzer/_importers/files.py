@@ -11,7 +11,7 @@ from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._importers.formats import is_compressed
 
 _COMPRESSION_RATIO = 20  # typical of traces; only used to plan the work
-_EXTENSIONS = re.compile(r"(\.(pt|trace|json|sqlite|nsys-rep|qdrep|gz|zst|xz|bz2))+$")
+_EXTENSIONS = re.compile(r"(\.(pt|trace|jsonl?|sqlite|nsys-rep|qdrep|gz|zst|xz|bz2))+$")
 _OWN_OUTPUT = re.compile(
     rb'(?s)\s*(<!doctype html>.*content="tracelyzer"|### tracelyzer: '
     rb'|\{\s*("schema_version".*)?"tracelyzer_version")'

@@ -1,6 +1,7 @@
 """Reads a PyTorch profiler (Kineto) trace into the common tables."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import BinaryIO
 
 import polars as pl
@@ -61,8 +62,10 @@ def read_kineto(stream: BinaryIO, label: str, piece_bytes: int = PIECE_BYTES) ->
     gpu_ops = _with_costs(gpu_ops, costs)
     calls = _named(raw["calls"], signatures)
     _refuse_merged(calls)
+    origin = read_origin(header, label, _host_pid(signatures), _stated_groups(gpu_ops))
+    threads = signatures.select("thread", "row_stream").drop_nulls().unique()
     return Process(
-        origin=read_origin(header, label, _host_pid(signatures), _stated_groups(gpu_ops)),
+        origin=replace(origin, thread_ids=dict(threads.iter_rows())),
         recorded=_recorded(raw),
         gpu_ops=_gpu_ops(gpu_ops),
         calls=conform(calls, _tables.CALLS).sort("start"),

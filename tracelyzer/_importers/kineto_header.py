@@ -21,7 +21,7 @@ _KINETO = Profiler(
             "ProfilerActivity.CUDA]) in each worker process, and give all their traces together."
         ),
         "host": "Capture again with CPU activity and with_stack=True.",
-        "threads": "Nsight Systems records them.",
+        "threads": "Run tracelyzer watch -o FILE beside the profiler, and add that file.",
         "shapes": "Capture with record_shapes=True.",
         "stream_waits": "Capture with enable_cuda_sync_events to record waits between streams.",
     },

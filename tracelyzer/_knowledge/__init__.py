@@ -79,6 +79,12 @@ def category_of(cause: str) -> str:
     return cause.partition(".")[0]
 
 
+def fixes_for(name: str, engine: str | None = None) -> list[str]:
+    """The engine's own advice first."""
+    known = FIXES.get(name, {})
+    return [*known.get(engine or "", []), *known.get("any", [])]
+
+
 def gpu_model(name: str | None) -> GpuModel:
     words = set(re.split(r"[\s-]+", name or ""))
     return GpuModel(**next((one for key, one in _GPUS.items() if words >= set(key.split())), {}))

@@ -1,5 +1,6 @@
 """A process's lanes: one for each GPU, or one for its main thread if it has none."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -20,7 +21,9 @@ from tracelyzer._process.pace import overall_pace, own_times, step_pace
 from tracelyzer._process.steps import find_steps
 from tracelyzer._process.store import Table, track_table
 from tracelyzer._process.summary import GpuSummary, Lane
-from tracelyzer._tables import Process, ints
+from tracelyzer._tables import THREAD_STATES, Process, ints
+
+_LAUNCHING_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,17 @@ class LaneMaker:
 
     def of_host(self, no_ops: pl.DataFrame) -> tuple[list[Lane], dict[Table, pl.DataFrame]]:
         events = host_only.host_events(self.process)
-        tracks = {NONE: self.host.of(host_only.main_thread(events))}
+        thread, (start, end) = host_only.main_thread(events), _extent(events)
+        tracks = {NONE: self.host.of(thread)}
         no_steps = find_steps(no_ops, self.process.spans.clear(), self.host, self.guess)
-        lane = Lane(None, _extent(events), collective_table(self.on_host, no_ops), no_steps, None)
+        collectives = collective_table(self.on_host, no_ops)
+        # Where nothing is marked, the thread with most events is one that makes OS calls.
+        marks = self.process.spans.filter(~pl.col("layer").is_in([*THREAD_STATES, "profiler"]))
+        main = thread if len(marks) else self.process.origin.pid or thread
+        shares = sensors.core_shares(
+            self.host, main, *(_extent(marks) if len(marks) else (start, end))
+        )
+        lane = Lane(None, (start, end), collectives, no_steps, None, self._ids([main]), shares)
         work = host_only.serving_work(self.process, CodeNames(self.host))
         return [lane], self._tables(tracks, tracks, work)
 
@@ -94,7 +105,15 @@ class LaneMaker:
             own_times(ops, self.host),
         )
         steps = replace(steps, table=steps.table.with_columns(pace=step_pace(steps.table, timed)))
-        return Lane(gpu, _extent(ops), collective_table(owned, ops), steps, overall_pace(timed))
+        counts = ops["thread"].drop_nulls().value_counts(normalize=True)
+        threads = self._ids(
+            counts.filter(pl.col("proportion") >= _LAUNCHING_SHARE)["thread"].sort()
+        )
+        collectives = collective_table(owned, ops)
+        return Lane(gpu, _extent(ops), collectives, steps, overall_pace(timed), threads)
+
+    def _ids(self, threads: Iterable[int]) -> list[int]:
+        return [self.process.origin.thread_ids.get(one, one) for one in threads]
 
 
 def _extent(events: pl.DataFrame) -> tuple[int, int]:

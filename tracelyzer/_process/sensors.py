@@ -11,6 +11,8 @@ from tracelyzer._process.ledger import Bubbles, cut_by_thread, gap_owners
 from tracelyzer._process.threads import BLOCKED, GIL, OFF_CORE, PREEMPTED, RUNNING
 from tracelyzer._tables import METRICS, ints
 
+_A_RIVALS_TURN_NS = 300_000
+"""A briefer absence is a hand-over to another of the process's own threads."""
 _MOSTLY_COMPUTE = 0.9
 """A sample speaks for the kernels only if they fill this much of it."""
 
@@ -38,6 +40,18 @@ def launch_thread(
         off_core_ns=total("off_core", PREEMPTED, OFF_CORE),
         blocking_calls=top_names(pl.DataFrame(calls)),
     )
+
+
+def core_shares(
+    host: HostActivity, thread: int, start: int, end: int
+) -> tuple[float, float] | None:
+    """Running, and preempted. Only with OS calls on record can that be told from sleep."""
+    if not host.states.traced >= {"off_core", "os_call"} or end <= start:
+        return None
+    pieces = host.states.of(thread).between(start, end)
+    share = (pieces.end - pieces.start) / (end - start)
+    preempted = (pieces.value == PREEMPTED) & (pieces.end - pieces.start >= _A_RIVALS_TURN_NS)
+    return float(share[pieces.value == RUNNING].sum()), float(share[preempted].sum())
 
 
 def gpu_metrics(ops: pl.DataFrame, counters: pl.DataFrame) -> list[_result.Metric]:

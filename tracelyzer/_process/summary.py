@@ -36,6 +36,10 @@ class Lane:
     collectives: pl.DataFrame
     steps: Steps
     pace: Pace | None
+    threads: list[int]
+    """The system's ids of those that launch its work."""
+    core_shares: tuple[float, float] | None = None
+    """Without a GPU, how much of the time its thread ran, and how much it was preempted."""
 
 
 @dataclass(frozen=True)

@@ -61,15 +61,15 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
     yield "\n".join(f"- {phrases.phase_name(one)}: {phrases.timing(one)}" for one in result.phases)
     yield "\n".join(_table(result))
     for number, finding in enumerate(result.findings[: detail.findings], 1):
-        cost = _text.percent(finding.lost_ns, result.basis_ns)
         lines = [
-            f"{number}. **{said(finding.title)}** ({cost} of GPU time, "
-            f"{_text.ranks(finding.ranks)}, {finding.confidence} confidence)",
+            f"{number}. **{said(finding.title)}** ({', '.join(phrases.facts(result, finding))})",
             *(f"   - {said(line)}" for line in finding.evidence[: detail.evidence]),
             *(f"   - **Fix:** {said(fix)}" for fix in finding.fixes[:1]),
             *([f"   - **Gain:** {said(gains.sentence(finding.gain))}"] if finding.gain else []),
         ]
         yield "\n".join(lines)
+    for seen in [] if result.basis_ns else result.observations[: detail.findings]:
+        yield f"**{said(seen.title)}.** {' '.join(map(said, seen.evidence[: detail.evidence]))}"
     yield _what_if(result, detail.changes)
     yield f"**Cost:** {plain(gains.cost(result))}" if result.cost else ""
     for step in phrases.other_steps(result)[:1]:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, ENGINE_NAMES, LOST_CATEGORIES, category_of
-from tracelyzer._result import Job, Phase, Result
+from tracelyzer._result import Finding, Job, Phase, Result
 
 URL = re.compile(r"(https?://[A-Za-z0-9][\w./%?=&#:~+,-]*[\w/])")
 _FLAG = re.compile(r"(?<![\w-])(--[a-z][a-z0-9-]*(?:=[\w,-]*\w| '[^']*')?)")
@@ -24,6 +24,22 @@ def headline(bottleneck: str) -> str:
     return special.get(bottleneck) or f"Bottleneck: {CATEGORIES[bottleneck]}"
 
 
+def cost(result: Result, finding: Finding) -> str:
+    """A share of GPU time or, where there is none, a time on the host."""
+    ns = finding.lost_ns
+    return _text.percent(ns, result.basis_ns) if result.basis_ns else _text.duration(ns)
+
+
+def facts(result: Result, finding: Finding) -> list[str]:
+    of = "of GPU time" if result.basis_ns else "of waiting on the host"
+    ranks = [_text.ranks(finding.ranks)] if finding.ranks else []
+    return [f"{cost(result, finding)} {of}", *ranks, f"{finding.confidence} confidence"]
+
+
+def affinity(ranges: list[tuple[int, int]]) -> str:
+    return ", ".join(f"{first}-{last}" if last > first else str(first) for first, last in ranges)
+
+
 def other_steps(result: Result) -> list[str]:
     """What to do next, apart from the findings' fixes."""
     fixes = {fix for finding in result.findings for fix in finding.fixes}
@@ -32,6 +48,9 @@ def other_steps(result: Result) -> list[str]:
 
 def what_ran(result: Result) -> list[str]:
     """For example "vLLM, TP 16", "16 GPUs (NVIDIA H200) on 2 hosts" and "21.9 ms analysed"."""
+    if not result.jobs:
+        length = _text.duration(max(host.course.duration_ns for host in result.hosts))
+        return ["host samples, without a trace", f"{length} sampled"]
     models = _text.listing(list(dict.fromkeys(gpu.model for gpu in result.gpus if gpu.model)), 3)
     hosts = len({gpu.host for gpu in result.gpus if gpu.host})
     machines = _text.count(len(result.gpus), "GPU") + (f" ({models})" if models else "")
@@ -43,7 +62,7 @@ def what_ran(result: Result) -> list[str]:
         workload(result),
         (machines if result.gpus else "no GPU work") + (f" on {hosts:,} hosts" * (hosts > 1)),
         f"{length} recorded, only {selection} analysed" if selection else f"{length} analysed",
-        ", ".join(result.profilers),
+        ", ".join([*result.profilers, *["host samples"] * bool(result.hosts)]),
     ]
     return list(filter(None, parts))
 

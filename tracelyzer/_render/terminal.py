@@ -69,13 +69,18 @@ def show(result: Result, report: str | None, to_stderr: bool) -> None:
         out.line((coverage, ""))
     if workload or result.phases:
         out.line()
-    out.console.print(_breakdown(result, out.ascii) if result.gpus else _host_time(result, out))
-    out.line()
+    if result.jobs:
+        out.console.print(_breakdown(result, out.ascii) if result.gpus else _host_time(result, out))
+        out.line()
     for finding in result.findings[:_FINDINGS]:
-        cost = f"{_text.percent(finding.lost_ns, result.basis_ns):>4}  "
+        cost = f"{phrases.cost(result, finding):>4}  "
         out.line((cost, f"bold {COLOURS[finding.category]}"), (finding.title, "bold"))
         gain = [f"Gain: {gains.sentence(finding.gain)}"] if finding.gain else []
         out.indented([*finding.fixes[:1], *gain], len(cost))
+    for host in result.hosts[:1]:
+        out.line((f"Cores: {host.diagnosis}. ", "bold"), (host.summary, ""))
+    for seen in [] if result.basis_ns else result.observations:
+        out.line((f"{seen.title}. ", "bold"), (" ".join(seen.evidence), ""))
     for step in phrases.other_steps(result)[:1]:
         out.line(("Next: ", "bold"), (step, ""))
     if result.verdict.limit_evidence:

@@ -82,6 +82,13 @@ def scaled_in(table: pl.DataFrame) -> Change:
     return Change((effect,))
 
 
+def paced(factors: Mapping[int, float], causes: Collection[int]) -> Change:
+    """By a factor for each rank."""
+    rows = [(rank, cause, factor) for rank, factor in factors.items() for cause in causes]
+    schema = {"rank": pl.Int64, "cause": pl.Int64, "factor": pl.Float64}
+    return scaled_in(pl.DataFrame(rows, schema, orient="row"))
+
+
 def without_waits(*roles: Role) -> Change:
     return Change((lambda kinds: np.where(np.isin(kinds.role, roles), np.nan, 1),))
 

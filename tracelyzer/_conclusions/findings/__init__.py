@@ -7,7 +7,15 @@ first, and time that one has claimed is not there for the next.
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._conclusions.findings import balance, causes, launching, memory, network, speed
+from tracelyzer._conclusions.findings import (
+    balance,
+    causes,
+    cores,
+    launching,
+    memory,
+    network,
+    speed,
+)
 from tracelyzer._conclusions.findings.case import Case, largest
 from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.tables import RunTables, spread
@@ -15,6 +23,7 @@ from tracelyzer._text import shortened
 
 _DETECTORS = [
     causes.interruptions,
+    cores.starved_hosts,
     launching.pauses,
     speed.slow_hosts,
     speed.slow_periods,

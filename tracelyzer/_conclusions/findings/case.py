@@ -34,6 +34,7 @@ _INHERENT = pl.col("category").is_in(["interconnect", "overhead", "unknown", "im
     ]
 )
 """A healthy run has some of each."""
+_MAY_BE_CORES = ["slow_host", "slow_function", "slow_periods", "host_pause", "untraced", "off_core"]
 _FUNCTIONS_KEPT = 8
 _RANK_SHARE = 0.1
 """Of the costliest rank's part, for another rank to be named."""
@@ -151,8 +152,10 @@ class Case:
         by_step = largest(steps, "step")
         if 0 < self.steps["step"].n_unique() < LEAST_STEPS and confidence == "high":
             confidence = "medium"
+        wait = self.tables.hosts.waits.get((ranks or claim.ranks)[0])
         said = [
             *evidence,
+            wait.sentence() if wait and name in _MAY_BE_CORES else None,
             *(self._where_it_went(claim, code) if name_code else ()),
             self._who_waited(claim),
         ]

@@ -46,7 +46,9 @@ def slow_hosts(case: Case) -> Iterator[Finding]:
         yield case.finding(
             "slow_function", claim, f"Rank {host['source']} spends extra time in {name}", [evidence]
         )
-    scattered = more.join(single, "source", "anti")
+    # Samples settle whether a host was interrupted, one way or the other.
+    sampled = pl.col("source").is_in(list(case.tables.hosts.waits))
+    scattered = more.join(single, "source", "anti").filter(~sampled)
     if claim := _claim(case, scattered, "in_all"):
         host = scattered.filter(source=claim.ranks[0]).row(0, named=True)
         evidence = (

@@ -8,6 +8,7 @@ import polars as pl
 
 from tracelyzer import _result, _text
 from tracelyzer._conclusions.findings.case import Case, Claim
+from tracelyzer._conclusions.findings.cores import HELD_UP
 from tracelyzer._conclusions.verdict import Evidence
 from tracelyzer._knowledge import BATCH_WAITS, CODE
 from tracelyzer._replay.changes import (
@@ -16,6 +17,7 @@ from tracelyzer._replay.changes import (
     graphed,
     levelled,
     overlapping,
+    paced,
     scaled,
     scaled_in,
     without_time,
@@ -111,6 +113,10 @@ def _particular(finding: _result.Finding, claim: Claim, case: Case) -> Option | 
     match finding.id:
         case "slow_host" | "slow_function" | "interrupted_host":
             return Option(level, levelled(ranks, _OWN_HOST, case.slower_hosts))
+        case "starved_host" | "cpu_quota":
+            waits = [case.tables.hosts.waits[rank] for rank in {*claim.rows["source"]}]
+            paces = {one.rank: one.running / (one.running + one.waiting) for one in waits}
+            return Option("enough cores", paced(paces, [CODE[one] for one in HELD_UP]))
         case "slow_gpu":
             return Option(level, levelled(ranks, causes_in("work")))
         case "slow_group":

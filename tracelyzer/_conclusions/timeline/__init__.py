@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result, _text
+from tracelyzer._conclusions.hosts.joining import Joined
 from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.steps import steady
 from tracelyzer._conclusions.timeline.events import Source, sources
@@ -14,6 +15,7 @@ from tracelyzer._conclusions.timeline.lanes import LanePacker, main_threads, wit
 from tracelyzer._conclusions.timeline.thinning import thin
 from tracelyzer._intervals import Ints
 from tracelyzer._knowledge import CAUSE_NAMES
+from tracelyzer._tables import ints
 
 MOST_EVENTS = 2_400_000
 MOST_SPANS = 300_000
@@ -41,6 +43,7 @@ def build_timeline(
     findings: list[_result.Finding],
     stall: _result.Stall | None,
     steps: pl.DataFrame,
+    hosts: Joined,
 ) -> _result.Timeline | None:
     moments = [one.moment for one in findings if one.moment]
     moments += [_result.Moment(stall.rank, stall.start_ns, stall.end_ns)] if stall else []
@@ -61,7 +64,7 @@ def build_timeline(
     tick = _ROUNDED_TICK_NS if weights.sum() > _UNROUNDED_OPS else 1
     packer = LanePacker(tick)
     lines = [
-        _line(one, packer, anchors, share)
+        _line(one, packer, anchors, share, _core_waits(one, hosts))
         for one, share in zip(shown, weights / weights.sum(), strict=True)
     ]
     return _result.Timeline(
@@ -105,7 +108,23 @@ def _typical_step(run: Run, steps: pl.DataFrame) -> list[int]:
     return [time - run.zero for time in (start, (start + end) // 2, end)]
 
 
-def _line(source: Source, packer: LanePacker, anchors: Ints, share: float) -> _Line:
+def _core_waits(source: Source, hosts: Joined) -> pl.DataFrame:
+    """Each sample in which the launching thread waited for a core, with its `share` in 1,000."""
+    wait = None if source.rank is None else hosts.waits.get(source.rank)
+    schema = {"start": pl.Int64, "end": pl.Int64, "share": pl.Float64}
+    ticks = pl.DataFrame(wait.ticks if wait else [], schema, orient="row")
+    return ticks.select(
+        *(
+            pl.Series(edge, source.shift.apply(ints(ticks, edge).clip(*source.extent)))
+            for edge in ("start", "end")
+        ),
+        share=(1000 * pl.col("share")).round().cast(pl.Int64),
+    ).filter(pl.col("end") > pl.col("start"), pl.col("share") > 0)
+
+
+def _line(
+    source: Source, packer: LanePacker, anchors: Ints, share: float, core_waits: pl.DataFrame
+) -> _Line:
     events = source.read()
     threads = main_threads(events)
     events = replace(events.on_threads(threads), cpu=without_brief_launches(events.cpu))
@@ -113,7 +132,7 @@ def _line(source: Source, packer: LanePacker, anchors: Ints, share: float) -> _L
     while True:
         quota = max(int(part * MOST_EVENTS), _LEAST_QUOTA)
         kept = thin(events, extent, anchors, quota, int(part * MOST_SPANS))
-        lanes, packed, collectives = packer.pack(kept.events, threads)
+        lanes, packed, collectives = packer.pack(kept.events, threads, core_waits)
         excess = (len(packed.data) + len(collectives.data)) / (share * MOST_BYTES)
         if excess <= 1 or quota == _LEAST_QUOTA:
             break

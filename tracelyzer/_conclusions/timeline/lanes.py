@@ -73,10 +73,10 @@ class LanePacker:
         self.system, self.code, self._tick = Names(), Names(), tick_ns
 
     def pack(
-        self, events: Events, threads: list[int]
+        self, events: Events, threads: list[int], core_waits: pl.DataFrame
     ) -> tuple[list[_result.Lane], _result.Packed, _result.Packed]:
         """The lanes, their events one after another, and the collectives among those."""
-        lanes = [lane for lane in self._lanes(events, threads) if len(lane[2])]
+        lanes = [lane for lane in self._lanes(events, threads, core_waits) if len(lane[2])]
         blank = (
             events.ops.drop("name").clear().with_columns(label=0, style=0, share=0, kind=pl.lit(""))
         )
@@ -106,9 +106,12 @@ class LanePacker:
         columns |= {name: np.diff(columns[name], prepend=0) for name in ("event", "instance")}
         return pack(list(columns.values()))
 
-    def _lanes(self, events: Events, threads: list[int]) -> Iterator[_Lane]:
+    def _lanes(
+        self, events: Events, threads: list[int], core_waits: pl.DataFrame
+    ) -> Iterator[_Lane]:
         yield "steps", "Steps", self._named(events.steps)
         yield "cpu", "CPU", _causes(events.cpu)
+        yield "core", "No core", _causes(core_waits.with_columns(cause=CODE["cpu.descheduled"]))
         spans, calls = self._spans(events.spans), self._named(events.calls)
         for thread in threads:
             of_thread = f"Thread {thread}" if len(threads) > 1 else None

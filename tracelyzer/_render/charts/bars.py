@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES
-from tracelyzer._render.palette import COLOURS, THREAD_FILLS, category_fill
-from tracelyzer._result import Collective, LaunchThread, WaitMatrix, WaitRow
+from tracelyzer._render.palette import COLOURS, LAUNCHING, THREAD_FILLS, category_fill
+from tracelyzer._result import Collective, LaunchThread, ThreadLoad, WaitMatrix, WaitRow
 
 _PERCENT_A_LETTER = 0.68
 
@@ -58,6 +58,14 @@ def thread_times(thread: LaunchThread) -> list[int | None]:
 def thread_bar(thread: LaunchThread) -> list[Box]:
     times = [ns or 0 for ns in thread_times(thread)]
     return _row(zip(THREAD_FILLS, times, THREAD_FILLS.values(), strict=True), sum(times))
+
+
+def core_bar(thread: ThreadLoad) -> list[Box]:
+    running, waiting = (round(100 * one, 2) for one in (thread.running_share, thread.waiting_share))
+    return [
+        Box(0, running, LAUNCHING, f"Running {running:.0f}%"),
+        Box(running, waiting, COLOURS["cpu"], f"Waiting for a core {waiting:.0f}%"),
+    ]
 
 
 def collective_bar(one: Collective, among: list[Collective]) -> list[Box]:

@@ -10,8 +10,8 @@ from typing import TypeVar
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, category_of
 from tracelyzer._render.charts.bars import category_parts
-from tracelyzer._render.palette import COLOURS
-from tracelyzer._result import Gpu, Result, SizeBin, Step
+from tracelyzer._render.palette import COLOURS, LAUNCHING
+from tracelyzer._result import Gpu, HostCourse, Result, SizeBin, Step
 
 HEIGHT = 140
 _MOST_COLUMNS = 256
@@ -138,6 +138,34 @@ def sizes(of_ranks: list[list[SizeBin]], noun: str, fill: str) -> Chart | None:
         stacks.append(Stack([(ns, fill)], title, below.replace(" ", ""), _short(count)))
     top = max((stack.total for stack in stacks), default=0)
     return Chart(_placed(stacks, top), _time_grid(top)) if top else None
+
+
+def cores(course: HostCourse) -> Chart:
+    stacks = [
+        Stack(
+            [(given, LAUNCHING), (waited, COLOURS["cpu"])],
+            f"{given + waited:.1f} cores wanted, {given:.1f} given",
+            _text.duration(course.duration_ns * number / len(course.given)),
+        )
+        for number, (given, waited) in enumerate(zip(course.given, course.waited_for, strict=True))
+    ]
+    top = max(math.ceil(max(stack.total for stack in stacks) - 0.1), 1) + 0.1
+    grid = [
+        (_level(count, top), str(count)) for count in range(0, int(top) + 1, round_step(top / 4))
+    ]
+    return Chart(_placed(stacks, top), grid)
+
+
+def gpu_use(course: HostCourse) -> Chart:
+    stacks = [
+        Stack(
+            [(used, COLOURS["work"])],
+            _text.percent(used),
+            _text.duration(course.duration_ns * number / len(course.gpu_use)),
+        )
+        for number, used in enumerate(course.gpu_use)
+    ]
+    return Chart(_placed(stacks, 1), [(_level(one, 1), _text.percent(one)) for one in (0, 0.5, 1)])
 
 
 def _short(count: int) -> str:

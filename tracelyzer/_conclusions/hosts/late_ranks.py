@@ -1,0 +1,80 @@
+"""The findings of a run without GPU work: which rank's host was late, and why."""
+
+from tracelyzer import _result, _text
+from tracelyzer._conclusions.hosts.joining import CoreWait, Joined
+from tracelyzer._conclusions.run import CULPRIT_SHARE, Run
+from tracelyzer._knowledge import CAUSES
+
+_CLEAR = 0.6
+_VAGUE = ["cpu.untraced", "cpu.dispatch", "cpu.host_code", "cpu.off_core"]
+
+
+def why_late(late: _result.Straggler) -> str:
+    """It completes "it fell behind in ..."."""
+    cause = next(iter(late.causes_ns))
+    return "its operators" if cause == "cpu.dispatch" else CAUSES[cause].label
+
+
+def late_ranks(
+    run: Run, stragglers: list[_result.Straggler], joined: Joined
+) -> list[_result.Finding]:
+    costs = {one.rank: one for one in stragglers}
+    findings = [_starved(run, joined.lacking, costs)] if joined.lacking else []
+    lacking = {one.rank for one in joined.lacking}
+    others = [one for one in stragglers if one.share >= CULPRIT_SHARE and one.rank not in lacking]
+    findings += [_late(run, one, joined.waits.get(one.rank)) for one in others[:1]]
+    return sorted(findings, key=lambda one: -one.lost_ns)
+
+
+def _starved(
+    run: Run, lacking: list[CoreWait], costs: dict[int, _result.Straggler]
+) -> _result.Finding:
+    ranks, window = [one.rank for one in lacking], run.jobs[0].analysis.window
+    evidence = [one.sentence() for one in lacking[:3]]
+    if waited := sum(costs[rank].cost_ns for rank in ranks if rank in costs):
+        evidence.append(f"Other ranks waited {_text.duration(waited)} in collectives as a result.")
+    name = "cpu_quota" if lacking[0].throttled else "starved_host"
+    return _result.Finding(
+        id=name,
+        category="cpu",
+        title=starved_title(lacking),
+        lost_ns=max(waited, round(lacking[0].waiting * (window.end - window.start))),
+        ranks=ranks,
+        steps=[],
+        confidence="medium" if lacking[0].surrounding_ns else "high",
+        evidence=evidence,
+        functions=[],
+        fixes=run.fixes(name),
+        moment=None,
+    )
+
+
+def starved_title(lacking: list[CoreWait]) -> str:
+    ranks = [one.rank for one in lacking]
+    who = f"The hosts of {_text.ranks(ranks)} are" if ranks[1:] else f"Rank {ranks[0]}'s host is"
+    return f"{who} starved {'by a CPU quota' if lacking[0].throttled else 'of cores'}"
+
+
+def _late(run: Run, late: _result.Straggler, wait: CoreWait | None) -> _result.Finding:
+    cause, ns = next(iter(late.causes_ns.items()))
+    evidence = [
+        f"Other ranks waited {_text.duration(late.cost_ns)} for it in collectives, "
+        f"{_text.percent(ns, late.cost_ns)} of that because of {why_late(late)}."
+    ]
+    evidence += [wait.sentence()] if wait else []
+    sure = ns >= _CLEAR * late.cost_ns and cause not in _VAGUE
+    return _result.Finding(
+        id="late_rank",
+        category="cpu",
+        title=f"Rank {late.rank} falls behind in {why_late(late)}",
+        lost_ns=late.cost_ns,
+        ranks=[late.rank],
+        steps=[],
+        confidence="high" if sure else "medium",
+        evidence=evidence,
+        functions=[],
+        fixes=run.fixes("late_rank", "host")
+        if cause in _VAGUE
+        else run.fixes(cause.partition(".")[2]),
+        moment=None,
+    )

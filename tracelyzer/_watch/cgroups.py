@@ -1,0 +1,78 @@
+"""The CPU quotas over a process, in cgroup v1 or v2, and the pressure on its cores."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from tracelyzer._hosts.records import QuotaSample
+from tracelyzer._watch.reading import read
+
+
+class Cgroups:
+    """A quota may be set at any level above the process, as Kubernetes does for a pod."""
+
+    def __init__(self, pid: int, proc: Path) -> None:
+        self._folders = _folders(
+            read(proc / str(pid) / "cgroup"), read(proc / "self" / "mountinfo")
+        )
+        places = [*(one / "cpu.pressure" for one in self._folders[:1]), proc / "pressure" / "cpu"]
+        self._pressure = next((one for one in places if _stalled_us(one) is not None), None)
+        self.unavailable = {
+            *["CPU quotas (the process's cgroup is not mounted here)"] * (not self._folders),
+            *["CPU pressure (this kernel does not report it)"] * (not self._pressure),
+        }
+        self._periods: dict[Path, tuple[int, int]] = {}
+        self._stalled = 0
+        self.quotas()
+        self.pressure_us()
+
+    def quotas(self) -> list[QuotaSample]:
+        """Since the last call. Likewise the next."""
+        samples = []
+        for folder in self._folders:
+            if cores := _quota(folder):
+                counts = dict(re.findall(r"(\w+) (\d+)", read(folder / "cpu.stat")))
+                now = int(counts.get("nr_periods", 0)), int(counts.get("nr_throttled", 0))
+                before, self._periods[folder] = self._periods.get(folder, now), now
+                samples.append(
+                    QuotaSample(cores, max(now[0] - before[0], 0), max(now[1] - before[1], 0))
+                )
+        return samples
+
+    def pressure_us(self) -> int | None:
+        if not self._pressure or (total := _stalled_us(self._pressure)) is None:
+            return None
+        before, self._stalled = self._stalled, total
+        return max(total - before, 0)
+
+
+def _folders(memberships: str, mounts: str) -> list[Path]:
+    """Its cgroup for the CPU, and those above. Where both versions exist, it is v1's."""
+    paths = {
+        "cgroup" if controllers else "cgroup2": PurePosixPath(path)
+        for controllers, path in re.findall(r"(?m)^\d+:([^:]*):(.*)", memberships)
+        if "cpu" in controllers.split(",") or not controllers
+    }
+    version = min(paths, default="")
+    for root, point, kind, options in re.findall(
+        r"(?m)^(?:\S+ ){3}(\S+) (\S+) .*? - (\S+) \S+ (\S+)", mounts
+    ):
+        holds_cpu = kind == "cgroup2" or "cpu" in options.split(",")
+        if kind == version and holds_cpu and paths[version].is_relative_to(root):
+            below = paths[version].relative_to(root)
+            if ".." not in below.parts and Path(point, below).is_dir():
+                return [Path(point, one) for one in (below, *below.parents)]
+    return []
+
+
+def _quota(folder: Path) -> float | None:
+    """In cores."""
+    text = read(folder / "cpu.max") or read(folder / "cpu.cfs_quota_us") + read(
+        folder / "cpu.cfs_period_us"
+    )
+    found = re.fullmatch(r"([1-9]\d*)\s+([1-9]\d*)\s*", text)
+    return int(found[1]) / int(found[2]) if found else None
+
+
+def _stalled_us(path: Path) -> int | None:
+    found = re.match(r"some .*total=(\d+)", read(path))
+    return int(found[1]) if found else None
