@@ -1,4 +1,4 @@
-"""Measures the CPU that `tracelyzer watch` takes, for 200 threads that each wake every 20 ms.
+"""Measures the CPU that `tracelyzer watch` takes, for 200 threads, of which 20 or all are busy.
 
 python -m benchmarks.sampler_cost
 """
@@ -13,17 +13,20 @@ from tempfile import TemporaryDirectory
 import psutil
 
 THREADS, SECONDS = 200, 30
-# hashlib lets go of the GIL, so the threads' work is real.
-PROGRAM = f"""import hashlib, threading, time
-def work():
+# hashlib lets go of the GIL, so the threads really compete for cores.
+PROGRAM = f"""import hashlib, sys, threading, time
+data = bytes(1 << 22)
+def work(busy):
     while True:
-        hashlib.md5(bytes(60_000)).digest()
-        time.sleep(0.02)
-for _ in range({THREADS}): threading.Thread(target=work).start()"""
+        hashlib.md5(data) if busy else time.sleep(0.05)
+go = threading.Barrier({THREADS})
+for number in range({THREADS}):
+    busy = number < int(sys.argv[1])
+    threading.Thread(target=lambda busy=busy: (go.wait(), work(busy))).start()"""
 
 
-def main():
-    program = subprocess.Popen([sys.executable, "-c", PROGRAM])
+def measure(busy):
+    program = subprocess.Popen([sys.executable, "-c", PROGRAM, str(busy)])
     try:
         with TemporaryDirectory() as folder:
             path = Path(folder, "samples.jsonl")
@@ -41,8 +44,11 @@ def main():
         program.kill()
     kept = len(json.loads(lines[len(lines) // 2]).get("threads", []))
     rate = sum(map(len, lines)) / len(lines) / 1000
-    print(f"{share:.2%} of one core; {kept} threads in a sample; {rate:.0f} kB a second")
+    print(
+        f"{busy} busy: {share:.2%} of one core; {kept} threads in a sample; {rate:.0f} kB a second"
+    )
 
 
 if __name__ == "__main__":
-    main()
+    measure(20)
+    measure(THREADS)

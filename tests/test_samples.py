@@ -19,6 +19,7 @@ SAMPLES = ROOT / "sample_traces"
         ("simulated-offloaded-weights", ("memory", [])),
         ("simulated-slow-link", ("interconnect", [])),
         ("real-gloo-straggler", ("unknown", [1])),
+        ("real-starved-decode", ("unknown", [1])),
     ],
 )
 def test_each_sample_shows_its_fault(name, expected):
@@ -30,6 +31,14 @@ def test_real_gloo_ranks_are_all_matched_and_the_cause_found():
     matched = {one.name: one.complete_instances for one in result.collectives}
     assert matched == {"gloo:all_reduce": 12, "gloo:broadcast": 2}
     assert next(iter(result.stragglers[0].causes_ns)) == "cpu.data_loading"
+    assert "it fell behind in data loading" in result.verdict.summary
+
+
+def test_only_its_samples_show_why_the_real_starved_rank_is_late():
+    folder = SAMPLES / "real-starved-decode"
+    joined, alone = tracelyzer.analyze(folder), tracelyzer.analyze(folder.glob("*.gz"))
+    assert "it may use only core 1, which other processes use too" in joined.findings[0].evidence[0]
+    assert [one.id for one in (*joined.findings, *alone.findings)] == ["starved_host", "late_rank"]
 
 
 def test_the_simulated_samples_are_what_the_simulator_writes(tmp_path):

@@ -121,7 +121,7 @@ def _no_gpu(evidence: Evidence) -> str:
         lacking = [one for one in lacking if one.rank == culprits[0].rank]
         if not lacking:
             who = f"rank {culprits[0].rank}" if culprits[1:] else "it"
-            clauses.append(f"{who} fell behind in {why_late(culprits[0])}")
+            clauses.append(f"{who} fell behind {why_late(culprits[0])}")
     for one in lacking[:1]:
         clauses.append(f"{one.clause()}, so it was starved")
     return f"{summary} On the host, {'; '.join(clauses)}." if clauses else summary

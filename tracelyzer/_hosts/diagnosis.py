@@ -67,10 +67,12 @@ class Course:
     def __init__(self) -> None:
         self._whole, self._troubled = Tally(), Tally()
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: Sample) -> Diagnosis:
+        """Returns that of the sample alone."""
         self._whole.add(sample)
-        if diagnose(load_of([sample])) != "fine":
+        if (diagnosis := diagnose(load_of([sample]))) != "fine":
             self._troubled.add(sample)
+        return diagnosis
 
     @property
     def ns(self) -> int:

@@ -58,17 +58,18 @@ class LaneMaker:
 
     def of_host(self, no_ops: pl.DataFrame) -> tuple[list[Lane], dict[Table, pl.DataFrame]]:
         events = host_only.host_events(self.process)
-        thread, (start, end) = host_only.main_thread(events), _extent(events)
+        thread = host_only.main_thread(events)
         tracks = {NONE: self.host.of(thread)}
         no_steps = find_steps(no_ops, self.process.spans.clear(), self.host, self.guess)
-        collectives = collective_table(self.on_host, no_ops)
-        # Where nothing is marked, the thread with most events is one that makes OS calls.
+        # OS calls also cover start-up, and are mostly those of helper threads.
         marks = self.process.spans.filter(~pl.col("layer").is_in([*THREAD_STATES, "profiler"]))
         main = thread if len(marks) else self.process.origin.pid or thread
-        shares = sensors.core_shares(
-            self.host, main, *(_extent(marks) if len(marks) else (start, end))
+        active = _extent(marks if len(marks) else events)
+        lane = Lane(
+            *(None, active, collective_table(self.on_host, no_ops), no_steps, None),
+            threads=self._ids([main]),
+            core_shares=sensors.core_shares(self.host, main, *active),
         )
-        lane = Lane(None, (start, end), collectives, no_steps, None, self._ids([main]), shares)
         work = host_only.serving_work(self.process, CodeNames(self.host))
         return [lane], self._tables(tracks, tracks, work)
 

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tracelyzer import _text
-from tracelyzer._hosts.diagnosis import Course, diagnose, explain
+from tracelyzer._hosts.diagnosis import Course, Diagnosis, diagnose, explain
 from tracelyzer._hosts.gpus import gpus_in_use
 from tracelyzer._hosts.load import Load, load_of
 from tracelyzer._hosts.records import Sample
@@ -41,7 +41,8 @@ def last_line(course: Course) -> str:
 
 
 @contextmanager
-def showing(may_redraw: bool) -> Iterator[Callable[[Sample], None]]:
+def showing(may_redraw: bool) -> Iterator[Callable[[Sample, Diagnosis], None]]:
+    """Gives a function that takes each sample, and its own diagnosis."""
     console, recent = Console(highlight=False), deque[Sample](maxlen=_RECENT)
     named: set[str] = set()
     elapsed, printed, before = 0.0, 0.0, None
@@ -49,22 +50,24 @@ def showing(may_redraw: bool) -> Iterator[Callable[[Sample], None]]:
         Live(console=console, auto_refresh=False) if may_redraw and console.is_interactive else None
     )
 
-    def show(sample: Sample) -> None:
+    def show(sample: Sample, diagnosis: Diagnosis) -> None:
         nonlocal elapsed, printed, before
         recent.append(sample)
-        elapsed, load = elapsed + sample.ns / 1e9, load_of(recent)
+        elapsed += sample.ns / 1e9
         for what in sorted(set(sample.unavailable) - named):
             named.add(what)
             live.console.print(Text(f"unavailable: {what}")) if live else say(
                 f"unavailable: {what}"
             )
-        if elapsed < 1:
+        due = live or elapsed < _AT_FIRST_S or elapsed - printed >= _EVERY_S
+        if elapsed < 1 or not (due or diagnosis != before):
             return
+        load = load_of(recent)
         if live:
             live.update(_panel(load, elapsed), refresh=True)
-        elif diagnose(load) != before or elapsed < _AT_FIRST_S or elapsed - printed >= _EVERY_S:
-            say("; ".join([f"{elapsed:.0f} s: {diagnose(load)} ({explain(load)})", *_gpus(load)]))
-            printed, before = elapsed, diagnose(load)
+        elif (found := diagnose(load)) != before or due:
+            say("; ".join([f"{elapsed:.0f} s: {found} ({explain(load)})", *_gpus(load)]))
+            printed, before = elapsed, found
 
     with live or nullcontext():
         yield show

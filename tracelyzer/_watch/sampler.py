@@ -20,6 +20,7 @@ from tracelyzer._watch.reading import read
 from tracelyzer._watch.threads import Threads
 
 _TICK_S = 0.05
+_TICKS_A_CHECK = 4
 _SAMPLE_S = 1
 _FIRST_SAMPLE_S = 0.25
 """A command that has just started has not made its threads and workers yet."""
@@ -58,7 +59,8 @@ class Sampler:
         closes, last = due + _FIRST_SAMPLE_S, False
         while not last:
             due = max(due + _TICK_S, time.monotonic())
-            last = stopped(max(due - time.monotonic(), 0)) or not self._alive()
+            last = stopped(max(due - time.monotonic(), 0))
+            last |= len(self._times) % _TICKS_A_CHECK == 0 and not self._alive()
             self._threads.tick()
             self._times.append(
                 max(time.time_ns(), self._times[-1] + 1)

@@ -69,10 +69,10 @@ def _sample(
     try:
         with showing(may_redraw) as show:
             for sample in sampler.samples(stop.wait):
-                course.add(sample)
-                show(sample)
+                diagnosis = course.add(sample)
                 if file:
                     file.write(sample)
+                show(sample, diagnosis)
     except TraceError as error:
         problems.append(str(error))
     finally:

@@ -2,21 +2,25 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
 from tracelyzer._hosts.diagnosis import NO_DELAYS
 from tracelyzer._hosts.records import ThreadSample, parse_cores
 from tracelyzer._watch.reading import read
 
-_WORTH_KEEPING = 0.005
+_WORTH_KEEPING, _WORTH_TICKING = 0.005, 0.05
 """Of a core, wanted."""
-_STATUS = re.compile(
-    r"^(Name|NStgid|NSpid|Cpus_allowed_list|nonvoluntary_ctxt_switches):\t(.*)", re.MULTILINE
-)
+_CLOSELY_WATCHED, _OTHERS_EVERY = 16, 10
+"""The busiest threads' status is read in every sample, and the others' in turn."""
+_PREEMPTIONS = "nonvoluntary_ctxt_switches"
+_STATUS = re.compile(rf"(?m)^(Name|NStgid|NSpid|Cpus_allowed_list|{_PREEMPTIONS}):\t(.*)")
 _USER_TIME, _SYSTEM_TIME, _LAST_CORE = 11, 12, 36
 """Places in `stat`, after the name."""
 
@@ -47,13 +51,15 @@ class Tree:
 class _Thread:
     pid: int
     file: int
-    text: bytes
-    """As last read."""
-    totals: tuple[int, int, int]
-    turns: int = 0
+    readings: list[bytes]
+    """The last one of the sample before, and then one for each tick in which it was read."""
+    busy: bool = False
+    """It has been, in some sample."""
+    quiet: bool = False
+    """It has never been, so it is read only as a sample closes."""
+    ended: bool = False
+    described: ThreadSample | None = None
     preemptions: int | None = None
-    status: dict[str, str] = field(default_factory=dict)
-    ticks: dict[int, tuple[int, int]] = field(default_factory=dict)
 
 
 class Threads:
@@ -64,7 +70,7 @@ class Threads:
         self._threads: dict[int, _Thread] = {}
         self._has_delays = read(proc / "self" / "schedstat").split()[2:] not in ([], ["0"])
         self.unavailable = set() if self._has_delays else {NO_DELAYS}
-        self._ticks, self._ended = 0, set[int]()
+        self._ticks = self._collected = 0
         self.discover()
 
     def discover(self) -> None:
@@ -88,70 +94,94 @@ class Threads:
         except OSError:
             os.close(file)
             raise
-        self._threads[tid] = _Thread(pid, file, text, self._totals(text))
+        self._threads[tid] = _Thread(pid, file, [text])
 
     def tick(self) -> None:
-        for tid, thread in self._threads.items():
-            try:
-                text = os.pread(thread.file, 1024, 0)
-            except OSError:
-                self._ended.add(tid)
-                continue
-            if text != thread.text:
-                (ran, waited, turns), totals = thread.totals, self._totals(text)
-                thread.ticks[self._ticks] = max(totals[0] - ran, 0), max(totals[1] - waited, 0)
-                thread.turns += totals[2] - turns
-                thread.text, thread.totals = text, totals
+        """Nothing is parsed here, since this runs twenty times a second."""
         self._ticks += 1
+        _read(thread for thread in self._threads.values() if not thread.quiet)
 
     def collect(self, ns: int) -> list[ThreadSample]:
         """The ticks since the last call, which took `ns`."""
-        samples = []
+        _read(thread for thread in self._threads.values() if thread.quiet)
+        active = []
         for tid, thread in self._threads.items():
-            if sum(map(sum, thread.ticks.values())) >= _WORTH_KEEPING * ns / 1000:
-                samples.append(self._sample(tid, thread))
-            thread.ticks, thread.turns = {}, 0
-        for tid in self._ended:
+            if thread.readings[0] != thread.readings[-1]:
+                ran, waited, turns = self._increases(thread.readings)
+                wanted = 1000 * (sum(ran) + sum(waited)) / ns
+                if thread.quiet:
+                    ran, waited = ([one[0] // self._ticks] * self._ticks for one in (ran, waited))
+                if wanted >= _WORTH_KEEPING:
+                    active.append((-wanted, tid, ran, waited, turns))
+                thread.busy |= wanted >= _WORTH_TICKING
+            thread.quiet = not thread.busy and tid != thread.pid
+            del thread.readings[:-1]
+        self._ticks = 0
+        self._collected += 1
+        samples = []
+        for place, (_, tid, ran, waited, turns) in enumerate(sorted(active)):
+            due = place < _CLOSELY_WATCHED or (tid + self._collected) % _OTHERS_EVERY == 0
+            known = self._describe(tid, due)
+            samples.append(replace(known, ran_us=ran, waited_us=waited, turns=turns))
+        for tid in [tid for tid, thread in self._threads.items() if thread.ended]:
             os.close(self._threads.pop(tid).file)
-        self._ticks, self._ended = 0, set()
         return samples
 
     def close(self) -> None:
         while self._threads:
             os.close(self._threads.popitem()[1].file)
 
-    def _totals(self, text: bytes) -> tuple[int, int, int]:
-        """Microseconds on a core and waiting for one, and turns on one."""
+    def _increases(self, readings: list[bytes]) -> tuple[list[int], list[int], int]:
+        """Each tick's microseconds on a core and waiting for one, and the turns on one in all."""
         if self._has_delays:
-            ran, waited, turns = text.split()
-            return int(ran) // 1000, int(waited) // 1000, int(turns)
-        fields = text.rpartition(b")")[2].split()
-        ticks = int(fields[_USER_TIME]) + int(fields[_SYSTEM_TIME])
-        return ticks * 1_000_000 // os.sysconf("SC_CLK_TCK"), 0, 0
+            totals = list(map(int, b" ".join(readings).split()))
+            return _steps_us(totals[::3]), _steps_us(totals[1::3]), max(totals[-1] - totals[2], 0)
+        tick_ns = 10**9 // os.sysconf("SC_CLK_TCK")
+        lines = (text.rpartition(b")")[2].split() for text in readings)
+        ran = _steps_us(
+            [(int(one[_USER_TIME]) + int(one[_SYSTEM_TIME])) * tick_ns for one in lines]
+        )
+        return ran, [0] * len(ran), 0
 
-    def _sample(self, tid: int, thread: _Thread) -> ThreadSample:
+    def _describe(self, tid: int, afresh: bool) -> ThreadSample:
+        """All but its times. A thread that has just ended is described as it last was."""
+        thread = self._threads[tid]
         folder = f"{self._proc}/{thread.pid}/task/{tid}"
-        # A thread that has just ended is described as it last was.
-        status = thread.status = dict(_STATUS.findall(read(f"{folder}/status"))) or thread.status
+        status = (
+            dict(_STATUS.findall(read(f"{folder}/status")))
+            if afresh or not thread.described
+            else {}
+        )
+        if thread.described and not status:
+            return thread.described
         stat = read(f"{folder}/stat").rpartition(")")[2].split()
-        preemptions = int(status.get("nonvoluntary_ctxt_switches", 0))
-        since = preemptions if thread.preemptions is None else thread.preemptions
-        thread.preemptions = preemptions
         pids, tids = (status.get(name, "").split() for name in ("NStgid", "NSpid"))
         inner = (int(pids[-1]), int(tids[-1])) if pids[1:] and tids[1:] else None
-        ticks = [thread.ticks.get(tick, (0, 0)) for tick in range(self._ticks)]
-        return ThreadSample(
+        host = read(f"{folder}/root/etc/hostname").strip()[:64] if inner else None
+        thread.described = ThreadSample(
             pid=thread.pid,
             tid=tid,
             name=status.get("Name", "ended"),
             cores=parse_cores(status.get("Cpus_allowed_list", "")),
-            ran_us=[ran for ran, _ in ticks],
-            waited_us=[waited for _, waited in ticks],
+            ran_us=[],
+            waited_us=[],
             last_core=int(stat[_LAST_CORE]) if stat[_LAST_CORE:] else None,
-            turns=max(thread.turns, 0),
-            preemptions=max(preemptions - since, 0),
             inner=inner,
-            inner_host=(read(f"{folder}/root/etc/hostname").strip()[:64] or None)
-            if inner
-            else None,
+            inner_host=host or None,
         )
+        before, thread.preemptions = thread.preemptions, int(status.get(_PREEMPTIONS, 0))
+        since = 0 if before is None else max(thread.preemptions - before, 0)
+        return replace(thread.described, preemptions=since)
+
+
+def _read(threads: Iterable[_Thread]) -> None:
+    for thread in threads:
+        try:
+            thread.readings.append(os.pread(thread.file, 1024, 0))
+        except OSError:
+            thread.readings.append(thread.readings[-1])
+            thread.ended = True
+
+
+def _steps_us(totals_ns: list[int]) -> list[int]:
+    return [(late - early) // 1000 if late > early else 0 for early, late in pairwise(totals_ns)]

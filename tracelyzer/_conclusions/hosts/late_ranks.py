@@ -6,13 +6,19 @@ from tracelyzer._conclusions.run import CULPRIT_SHARE, Run
 from tracelyzer._knowledge import CAUSES
 
 _CLEAR = 0.6
+_WORDS = {
+    "cpu.dispatch": "in its operators",
+    "cpu.blocked": "while asleep in OS calls",
+    "cpu.descheduled": "while waiting for a core",
+    "cpu.off_core": "while asleep or preempted",
+}
 _VAGUE = ["cpu.untraced", "cpu.dispatch", "cpu.host_code", "cpu.off_core"]
 
 
 def why_late(late: _result.Straggler) -> str:
-    """It completes "it fell behind in ..."."""
+    """It completes "it fell behind ..."."""
     cause = next(iter(late.causes_ns))
-    return "its operators" if cause == "cpu.dispatch" else CAUSES[cause].label
+    return _WORDS.get(cause) or f"in {CAUSES[cause].label}"
 
 
 def late_ranks(
@@ -59,14 +65,14 @@ def _late(run: Run, late: _result.Straggler, wait: CoreWait | None) -> _result.F
     cause, ns = next(iter(late.causes_ns.items()))
     evidence = [
         f"Other ranks waited {_text.duration(late.cost_ns)} for it in collectives, "
-        f"{_text.percent(ns, late.cost_ns)} of that because of {why_late(late)}."
+        f"{_text.percent(ns, late.cost_ns)} of that as it fell behind {why_late(late)}."
     ]
     evidence += [wait.sentence()] if wait else []
     sure = ns >= _CLEAR * late.cost_ns and cause not in _VAGUE
     return _result.Finding(
         id="late_rank",
         category="cpu",
-        title=f"Rank {late.rank} falls behind in {why_late(late)}",
+        title=f"Rank {late.rank} falls behind {why_late(late)}",
         lost_ns=late.cost_ns,
         ranks=[late.rank],
         steps=[],
