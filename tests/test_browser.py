@@ -323,6 +323,15 @@ def test_a_thinned_and_compressed_timeline_opens_and_says_so(show, analyse, monk
     assert any("of a thinned stretch" in tip for tip in tips)
 
 
+def test_host_samples_have_a_lane_and_a_section(show):
+    page = show(tracelyzer.analyze(ROOT / "sample_traces" / "real-starved-decode"))
+    page.fill("#find", "waiting for a core")
+    page.keyboard.press("Enter")
+    expect(page.locator("#chosen")).to_contain_text(re.compile(r"No core · \d+% of a sample of"))
+    expect(page.locator("#cores")).to_contain_text("rank 1's main thread")
+    assert_accessible(page)
+
+
 def assert_accessible(page):
     page.evaluate("document.querySelectorAll('details').forEach((one) => (one.open = true))")
     found = Axe().run(page).response["violations"]

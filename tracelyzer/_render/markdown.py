@@ -82,7 +82,8 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
             doubts.append(f"- The report has {more:,} more.")
         yield "**Before you trust this**"
         yield "\n".join(doubts)
-    yield f"Times are as measured under the profiler.{' Redacted.' * result.redacted}"
+    profiled = "Times are as measured under the profiler." * bool(result.jobs)
+    yield f"{profiled}{' Redacted.' * result.redacted}".strip()
 
 
 def _table(result: Result) -> Iterator[str]:

@@ -77,7 +77,7 @@ def show(result: Result, report: str | None, to_stderr: bool) -> None:
         out.line((cost, f"bold {COLOURS[finding.category]}"), (finding.title, "bold"))
         gain = [f"Gain: {gains.sentence(finding.gain)}"] if finding.gain else []
         out.indented([*finding.fixes[:1], *gain], len(cost))
-    for host in result.hosts[:1]:
+    for host in result.hosts[:1] if result.jobs or not result.findings else ():
         out.line((f"Cores: {host.diagnosis}. ", "bold"), (host.summary, ""))
     for seen in [] if result.basis_ns else result.observations:
         out.line((f"{seen.title}. ", "bold"), (" ".join(seen.evidence), ""))
