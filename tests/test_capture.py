@@ -71,14 +71,20 @@ try:
             capture.step()
         raise KeyError
 except KeyError:
-    print("passed on")"""
+    for _ in range(9):
+        capture.step()
+try:
+    with torch.profiler.profile(), tracelyzer.capture(sys.argv[1]):
+        pass
+except RuntimeError as error:
+    print(error)"""
 
 
 @pytest.mark.parametrize("warm_up", [0, 2, 9])
 def test_warm_up_is_left_out_and_an_error_loses_nothing(tmp_path, warm_up):
     words = [sys.executable, "-c", PROGRAM, tmp_path, str(warm_up)]
     done = subprocess.run(words, check=True, capture_output=True, text=True, timeout=100)
-    assert done.stdout == "passed on\n"
+    assert "another profiler is running" in done.stdout
     traces = [gzip.decompress(path.read_bytes()) for path in tmp_path.glob("*.gz")]
     found = [(b"aten::cumsum" in one, b"aten::flip" in one) for one in traces]
     assert found == {0: [(True, True)], 2: [(False, True)], 9: []}[warm_up]

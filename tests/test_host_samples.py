@@ -66,13 +66,16 @@ def ids(items):
         (seconds(HANDING_OVER[2:], busy_percent=[100]), "starved", "other processes use too"),
         (seconds([thread(1, 0.01, 0.03)]), "fine", "waited 3%"),
         (
-            seconds(CROWDED, quotas=[QuotaSample(8, 10, 0), QuotaSample(2, 10, 9)]),
+            seconds(CROWDED, quotas=[QuotaSample(8, 100_000, 0), QuotaSample(2, 100_000, 9)]),
             "throttled",
             "the container has 2 cores for 5 busy threads, and its quota ran out in 90%",
         ),
-        (seconds(POLLING, quotas=[QuotaSample(4, 10, 0)]), "fine", "of the 4 allowed"),
+        (seconds(POLLING, quotas=[QuotaSample(4, 100_000, 0)]), "fine", "of the 4 allowed"),
         (seconds(QUIET, 20) + seconds([thread(1, 0.7, 0.3)], 8, first=20), "starved", "30%"),
         (seconds(QUIET, 20) + seconds([thread(1, 0.7, 0.3)], 1, first=20), "fine", "1%"),
+        (seconds([thread(1, 0.01)], quotas=[QuotaSample(4, 100_000, 9)]), "fine", "0 cores"),
+        (seconds(POLLING, quotas=[QuotaSample(2, 100_000, n) for n in (0, 1)]), "throttled", "10%"),
+        (seconds([], busy_percent=[100, 100]), "fine", "cores are 100% busy"),
         (seconds(POLLING, unavailable=[NO_DELAYS]), "fine", "cannot be seen"),
     ],
 )
@@ -83,6 +86,12 @@ def test_the_diagnosis_of_samples_alone(alone, samples, diagnosis, words):
     assert result.verdict.bottleneck == ("unknown" if diagnosis == "fine" else "cpu")
     expected = {"fine": [], "starved": ["starved_host"], "throttled": ["cpu_quota"]}
     assert ids(result.findings) == expected[diagnosis]
+
+
+def test_a_brief_shortage_is_not_denied(alone):
+    result = alone(seconds(QUIET, 20) + seconds([thread(1, 0.5, 0.5)], 2, first=20))
+    assert result.verdict.summary.endswith("Cores were short at times.")
+    assert "2 s of 22 s" in result.observations[0].evidence[0]
 
 
 def test_the_course_of_the_cores(alone):
@@ -115,6 +124,14 @@ LINKED = [GpuFacts(one.pci_address, nvlinks=4) for one in PAIR]
         ),
         (POLLING, lambda s: [gpu(20)], {}, ["low_use_unexplained"]),
         (QUIET, lambda s: [gpu(20)], {}, ["low_use"]),
+        (
+            [thread(1, 0.25, tid=n) for n in range(4)],
+            lambda s: [gpu(20)],
+            {},
+            ["low_use_unexplained"],
+        ),
+        (QUIET, lambda s: [gpu(100 if s > 7 else 0)], {}, []),
+        (QUIET, lambda s: [gpu(100), gpu(0, 1), gpu(0, 2)], {}, []),
     ],
 )
 def test_what_sampled_gpus_show(alone, threads, gpus, header, found):
@@ -125,7 +142,7 @@ def test_what_sampled_gpus_show(alone, threads, gpus, header, found):
 
 
 def test_a_late_host_is_shown_to_have_waited_for_a_core(beside):
-    result = beside(LATE, seconds(workers(0.6, cores=(0, 3)), quotas=[QuotaSample(3, 10, 8)]))
+    result = beside(LATE, seconds(workers(0.6, cores=(0, 3)), quotas=[QuotaSample(3, 100_000, 8)]))
     assert verdict(result) == ("cpu", [2])
     assert "Rank 2's launch thread waited for a core 60% of the time" in result.verdict.summary
     assert "the container has 3 cores for 4 busy threads" in result.verdict.summary

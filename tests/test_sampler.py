@@ -38,7 +38,7 @@ def test_a_v2_quota_on_the_pod_above_the_container(put, tmp_path):
     cgroups = Cgroups(7, tmp_path / "proc")
     put({"cg/pod/cpu.stat": "nr_periods 110\nnr_throttled 47\n"})
     put({"cg/pod/app/cpu.pressure": "some avg10=1.00 total=800\n"})
-    assert (cgroups.quotas(), cgroups.pressure_us()) == ([QuotaSample(2.5, 10, 7)], 300)
+    assert (cgroups.quotas(), cgroups.pressure_us()) == ([QuotaSample(2.5, 100_000, 7)], 300)
     assert cgroups.unavailable == set()
 
 
@@ -56,7 +56,7 @@ def test_a_v1_quota_mounted_at_the_containers_own_group(put, tmp_path):
     )
     cgroups = Cgroups(7, tmp_path / "proc")
     put({"cpu/cpu.stat": "nr_periods 11\nnr_throttled 3\n"})
-    assert (cgroups.quotas(), cgroups.pressure_us()) == ([QuotaSample(0.5, 10, 2)], None)
+    assert (cgroups.quotas(), cgroups.pressure_us()) == ([QuotaSample(0.5, 100_000, 2)], None)
     assert ["pressure" in one for one in cgroups.unavailable] == [True]
     put({"cpu/cpu.cfs_quota_us": "-1\n"})
     assert cgroups.quotas() == []

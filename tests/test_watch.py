@@ -85,6 +85,26 @@ def test_a_command_ends_with_the_watch(start, tmp_path):
     assert (len(pids), [one for one in left if one.info["status"] != "zombie"]) == (2, [])
 
 
+def test_daemons_are_followed_and_ended(start, tmp_path):
+    daemons = f"({shlex.join(spinners(3))} >/dev/null 2>&1 &)"
+    status, lines, _ = finish(start([*WATCH, "--duration=2", "-o", "s", "sh", "-c", daemons]))
+    assert (status, lines[-1][:18]) == (0, "diagnosis: starved")
+    assert "3 busy threads share core" in lines[-1]
+    threads = tracelyzer.analyze(tmp_path / "s").hosts[0].threads
+    assert [one for one in threads if psutil.pid_exists(one.pid)] == []
+
+
+def test_a_command_may_clean_up_after_ctrl_c(start):
+    program = (
+        "import time\ntry: time.sleep(60)\nexcept KeyboardInterrupt: time.sleep(1); print('saved')"
+    )
+    watch = start([*WATCH, "--", sys.executable, "-c", program])
+    until(watch, "1 s: fine")
+    os.killpg(watch.pid, signal.SIGINT)
+    status, lines, _ = finish(watch)
+    assert (status, lines[-2], lines[-1][:15]) == (0, "saved", "diagnosis: fine")
+
+
 def test_a_command_that_fails_is_reported(start):
     status, lines, errors = finish(start([*WATCH, "sh", "-c", "exit 4"]))
     assert (status, lines[-1][:15], "status 4" in errors) == (1, "diagnosis: fine", True)
@@ -120,7 +140,7 @@ def test_a_terminal_gets_a_live_table(start):
         (["--pid", "1", "--duration", "nan"], 2, "a number"),
         (["--pid", "1", "--profile", "ftp://x"], 2, "server's address"),
         (["--pid", "99999999999"], 1, "no process"),
-        (["--", "no-such-program"], 1, "cannot run no-such-program"),
+        (["-o", "s", "no-such-program"], 1, "cannot run no-such-program"),
         (["-o", "absent/s", "true"], 1, "cannot write absent/s"),
         (["-o", "trace.json", "true"], 1, "something other than samples"),
     ],
@@ -129,7 +149,7 @@ def test_mistakes_get_a_clear_line(command, tmp_path, words, status, cause):
     (tmp_path / "trace.json").write_text("{}")
     done = command("watch", *words)
     assert (done.exit_code, cause in done.stderr) == (status, True)
-    assert (tmp_path / "trace.json").read_text() == "{}"
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("trace.json", "{}")]
 
 
 @pytest.fixture
@@ -160,11 +180,12 @@ def test_the_next_command_analyses_the_servers_trace_with_its_samples(
     assert [one["pid"] for one in result["hosts"][0]["threads"] if one["launches"]] == [server.pid]
 
 
-def test_the_profiler_is_stopped_on_ctrl_c(start, serve):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGQUIT])
+def test_the_profiler_is_stopped_on_a_signal(start, serve, number):
     server, url = serve("sglang")
     watch = start([*WATCH, "--profile", url, "--duration", "50"])
     until(server, "/start_profile")
-    watch.send_signal(signal.SIGINT)
+    watch.send_signal(number)
     assert (finish(watch)[0], requests(server)) == (0, ["/stop_profile"])
 
 

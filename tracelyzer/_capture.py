@@ -22,11 +22,13 @@ class Recording:
         except ImportError:
             raise ImportError("tracelyzer.capture needs PyTorch, as in the extra [torch]") from None
         self._torch, self._folder, self._stacks = torch, folder, stacks
-        self._steps, self._profiler = -warm_up, None
+        self._steps, self._profiler, self._finished = -warm_up, None, False
         self._running, self._marker = ExitStack(), ExitStack()
 
     def step(self) -> None:
         """Call after each step, to mark it."""
+        if self._finished:
+            return
         self._steps += 1
         if self._steps == 0:
             self._start()
@@ -43,6 +45,8 @@ class Recording:
     def _prepare(self) -> None:
         """The slow part of starting, done before any warm-up step."""
         torch, distributed = self._torch, self._torch.distributed
+        if getattr(torch.autograd, "_profiler_enabled", bool)():  # a second one crashes torch
+            raise RuntimeError("tracelyzer.capture cannot start while another profiler is running")
         in_job = distributed.is_available() and distributed.is_initialized()
         rank = str(distributed.get_rank()) if in_job else os.environ.get("RANK", "")
         who = f"rank{rank}" if rank.isdigit() else f"process{os.getpid()}"
@@ -56,6 +60,7 @@ class Recording:
         self._profiler = self._running.enter_context(self._profile())
 
     def _finish(self) -> None:
+        self._finished = True
         with self._running:
             self._marker.close()
             if self._profiler and self._torch.cuda.is_initialized():

@@ -51,9 +51,9 @@ def analyze(
 ) -> None:
     """Analyse profiler traces and write an HTML report.
 
-    An INPUT is a PyTorch profiler trace, an Nsight Systems report or its SQLite export, plain or
-    compressed, or a folder, which is searched at any depth. Give all the ranks of a run together:
-    only then can a wait be told from a slow link.
+    An INPUT is a PyTorch profiler trace, an Nsight Systems report or its SQLite export, or samples
+    from watch, plain or compressed; or a folder, which is searched at any depth. Give all the ranks
+    of a run together: only then can a wait be told from a slow link.
 
     \b
     Examples:

@@ -69,5 +69,5 @@ def watch(
         duration = duration or _PROFILE_S
         output = output or Path(time.strftime("samples-%Y%m%d-%H%M%S.jsonl"))
     with failing_as(TraceError, click.ClickException):
-        if not session.watch(session.Plan(pid, command, duration, output, server)):
+        if not session.Session(session.Plan(pid, command, duration, output, server)).run():
             raise click.exceptions.Exit(1)

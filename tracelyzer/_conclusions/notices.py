@@ -58,7 +58,9 @@ def sample_notices(files: Sequence[HostSamples], unused: list[str]) -> Iterator[
     if damaged := [one for one in files if one.damaged_lines]:
         lines = _text.count(sum(one.damaged_lines for one in damaged), "line")
         names = _text.listing([_text.quoted(one.file) for one in damaged])
-        yield Notice("damaged_samples", f"Left out {lines} of {names} that could not be read.")
+        yield Notice(
+            "damaged_samples", f"Left out {lines} of {names} that were damaged or out of order."
+        )
     if unused:
         yield Notice(
             "unused_samples",

@@ -22,6 +22,7 @@ _RIVALS_OF_WORKER, _RIVALS_OF_HELPER = 0.25, 0.55
 _PLAINLY_WAITING = 0.35
 _THROTTLED = 0.1
 _EPISODE = 0.25
+_NOTABLE_NS = 600_000_000
 _LEAST_EPISODE_NS = 1_500_000_000
 
 
@@ -54,7 +55,7 @@ def _takes_long_turns(thread: ThreadLoad) -> bool:
 
 
 def diagnose(load: Load) -> Diagnosis:
-    if load.throttled >= _THROTTLED:
+    if load.throttled >= _THROTTLED and load.wanted >= _WORKER:
         return "throttled"
     queued = sum(one.waiting for one in load.threads if _takes_long_turns(one))
     short = queued >= max(_CORES_SHORT, _OF_WANTED * load.wanted)
@@ -79,8 +80,11 @@ class Course:
         return self._whole.ns
 
     @property
-    def troubled_ns(self) -> int:
-        return self._troubled.ns
+    def episode(self) -> str | None:
+        """For example "2 s of 11 s", if cores were short for long enough to mention."""
+        if self._troubled.ns < _NOTABLE_NS:
+            return None
+        return f"{self._troubled.ns / 1e9:.0f} s of {self.ns / 1e9:.0f} s"
 
     def load(self) -> Load:
         """Of all the time or, if that looks fine though much of it was not, of that part."""
@@ -112,7 +116,8 @@ def reason(load: Load, thread: ThreadLoad) -> str:
             f"the container has {cores(load.quota)} for {busy}, and its quota ran out in "
             f"{_text.percent(load.throttled)} of periods"
         )
-    own = thread.cores
+    if not (own := thread.cores):
+        return f"there are {busy}"
     rivals = [one for one in load.threads if one.cores <= own]
     where = _text.numbered("core", own) if len(own) <= 2 else cores(len(own))
     if sum(one.running for one in rivals) < (load.fullness(own) or 1) * len(own) - _CORES_SHORT / 2:
@@ -126,6 +131,12 @@ def reason(load: Load, thread: ThreadLoad) -> str:
 def explain(load: Load) -> str:
     """What follows the diagnosis, as one sentence without its capital and stop."""
     thread = worst_thread(load)
+    full = load.fullness(frozenset(load.busy)) or 0
+    if diagnose(load) == "fine" and full >= _FULL and 4 * load.used < full * len(load.busy):
+        return (
+            f"{demand(load)}; yet the host's cores are {_text.percent(full)} busy, with other "
+            "processes or with ones too brief to see"
+        )
     if not thread:
         return "no thread ran"
     if diagnose(load) != "fine":
@@ -135,5 +146,5 @@ def explain(load: Load) -> str:
     if waits_long(thread.running, thread.waiting):
         return f"{demand(load)}; the waits are brief, as threads hand work to each other"
     if NO_DELAYS in load.unavailable:
-        return f"but waits for a core cannot be seen here; {cores(load.used)} used"
+        return f"{cores(load.used)} used; waits for a core cannot be seen on this kernel"
     return f"{demand(load)}; the worst thread waited {_text.percent(thread.waiting)} of the time"

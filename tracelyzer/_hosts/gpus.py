@@ -18,6 +18,8 @@ _OFTEN = 0.2
 class GpuLoad:
     pci_address: str
     utilisation: float | None
+    peak: float
+    """Its use in all but the busiest tenth of the samples."""
     swing: tuple[float, float] | None
     """The low and high between which its use keeps turning, if it does."""
     memory: float | None
@@ -43,6 +45,7 @@ def _summed(samples: list[GpuSample]) -> GpuLoad:
     return GpuLoad(
         samples[0].pci_address,
         round(fmean(used) / 100, 3) if used else None,
+        sorted(used)[-1 - len(used) // 10] / 100 if used else 0,
         _swing(used),
         round(min(max(memory), 1), 3) if memory else None,
         sorted(why for why, count in throttles.items() if count >= _OFTEN * len(samples)),

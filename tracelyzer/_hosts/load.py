@@ -95,8 +95,7 @@ class Load:
 class Tally:
     ns: int = 0
     _threads: dict[int, tuple[ThreadSample, Sequence[int]]] = field(default_factory=dict)
-    _periods: Counter[float] = field(default_factory=Counter)
-    _throttled: Counter[float] = field(default_factory=Counter)
+    _throttled_us: Counter[tuple[int, float]] = field(default_factory=Counter)
     _busy: Counter[int] = field(default_factory=Counter)
     _pressure_us: int | None = None
     _gpus: dict[str, list[GpuSample]] = field(default_factory=lambda: defaultdict(list))
@@ -109,9 +108,8 @@ class Tally:
             more = sum(one.ran_us), sum(one.waited_us), one.turns, one.preemptions
             self._threads[one.tid] = one, list(map(add, totals, more))
         self._busy.update({core: part * sample.ns for core, part in enumerate(sample.busy_percent)})
-        for quota in sample.quotas:
-            self._periods[quota.cores] += quota.periods
-            self._throttled[quota.cores] += quota.throttled_periods
+        for level, quota in enumerate(sample.quotas):
+            self._throttled_us[level, quota.cores] += quota.throttled_periods * quota.period_us
         if sample.pressure_us is not None:
             self._pressure_us = (self._pressure_us or 0) + sample.pressure_us
         for gpu in sample.gpus:
@@ -126,13 +124,13 @@ class Tally:
             # A wait is counted as it ends, so one that began earlier can overfill the time.
             waiting = min(waited, max(1 - ran, 0))
             threads.append(ThreadLoad(last, min(ran, 1), waiting, 1e6 * turns, 1e6 * preemptions))
-        shares = {cores: self._throttled[cores] / max(n, 1) for cores, n in self._periods.items()}
-        quota = max(shares, key=lambda cores: (shares[cores], -cores), default=None)
+        # The kernel counts no periods while a group is idle, so they are set against the time.
+        worst = max(self._throttled_us.items(), key=lambda one: (one[1], -one[0][1]), default=None)
         return Load(
             self.ns,
             sorted(threads, key=lambda one: (-one.wanted, one.last.tid)),
-            quota,
-            min(shares[quota], 1) if quota else 0,
+            worst[0][1] if worst else None,
+            min(worst[1] / us, 1) if worst else 0,
             {core: total / 100 / self.ns for core, total in self._busy.items()},
             None if self._pressure_us is None else min(self._pressure_us / us, 1),
             self._gpus,

@@ -49,7 +49,7 @@ class ThreadSample(Struct, omit_defaults=True):
 
 class QuotaSample(Struct):
     cores: Annotated[float, Meta(gt=0)]
-    periods: _Amount
+    period_us: _Amount
     throttled_periods: _Amount
 
 

@@ -11,7 +11,8 @@ from tracelyzer._watch.sampler import SampleFile, Sampler
 
 def main(pid: str, path: str) -> None:
     try:
-        with closing(SampleFile(Path(path))) as file, Sampler(int(pid)) as sampler:
+        sampler = Sampler(int(pid))
+        with closing(SampleFile(Path(path))) as file, sampler.started(int(pid)):
             file.write(sampler.header)
             print("ready", flush=True)
             for sample in sampler.samples(lambda s: bool(select.select([0], [], [], s)[0])):

@@ -11,31 +11,31 @@ class Cgroups:
     """A quota may be set at any level above the process, as Kubernetes does for a pod."""
 
     def __init__(self, pid: int, proc: Path) -> None:
-        self._folders = _folders(
-            read(proc / str(pid) / "cgroup"), read(proc / "self" / "mountinfo")
-        )
+        self._membership, self._proc = proc / str(pid) / "cgroup", proc
+        self._place = read(self._membership)
+        self._folders = _folders(self._place, read(proc / "self" / "mountinfo"))
         places = [*(one / "cpu.pressure" for one in self._folders[:1]), proc / "pressure" / "cpu"]
         self._pressure = next((one for one in places if _stalled_us(one) is not None), None)
         self.unavailable = {
             *["CPU quotas (the process's cgroup is not mounted here)"] * (not self._folders),
             *["CPU pressure (this kernel does not report it)"] * (not self._pressure),
         }
-        self._periods: dict[Path, tuple[int, int]] = {}
+        self._throttled: dict[Path, int] = {}
         self._stalled = 0
         self.quotas()
         self.pressure_us()
 
     def quotas(self) -> list[QuotaSample]:
         """Since the last call. Likewise the next."""
+        if (place := read(self._membership)) not in ("", self._place):  # a launcher moved it
+            self._place, self._folders = place, _folders(place, read(self._proc / "self/mountinfo"))
         samples = []
         for folder in self._folders:
-            if cores := _quota(folder):
-                counts = dict(re.findall(r"(\w+) (\d+)", read(folder / "cpu.stat")))
-                now = int(counts.get("nr_periods", 0)), int(counts.get("nr_throttled", 0))
-                before, self._periods[folder] = self._periods.get(folder, now), now
-                samples.append(
-                    QuotaSample(cores, max(now[0] - before[0], 0), max(now[1] - before[1], 0))
-                )
+            if limit := _limit(folder):
+                counts = re.search(r"nr_throttled (\d+)", read(folder / "cpu.stat"))
+                now = int(counts[1]) if counts else 0
+                before, self._throttled[folder] = self._throttled.get(folder, now), now
+                samples.append(QuotaSample(limit[0] / limit[1], limit[1], max(now - before, 0)))
         return samples
 
     def pressure_us(self) -> int | None:
@@ -64,13 +64,13 @@ def _folders(memberships: str, mounts: str) -> list[Path]:
     return []
 
 
-def _quota(folder: Path) -> float | None:
-    """In cores."""
+def _limit(folder: Path) -> tuple[int, int] | None:
+    """The quota and its period, in microseconds."""
     text = read(folder / "cpu.max") or read(folder / "cpu.cfs_quota_us") + read(
         folder / "cpu.cfs_period_us"
     )
     found = re.fullmatch(r"([1-9]\d*)\s+([1-9]\d*)\s*", text)
-    return int(found[1]) / int(found[2]) if found else None
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def _stalled_us(path: Path) -> int | None:

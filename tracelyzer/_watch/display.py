@@ -29,15 +29,10 @@ def say(line: str, err: bool = False) -> None:
 
 
 def last_line(course: Course) -> str:
-    load = course.load()
-    when = f"{course.troubled_ns / 1e9:.0f} s of {course.ns / 1e9:.0f} s"
-    part = f" for {when}" if load.ns < course.ns else ""
-    brief = (
-        f"; cores were short for {when}"
-        if course.troubled_ns >= 5e8 and diagnose(load) == "fine"
-        else ""
-    )
-    return f"diagnosis: {diagnose(load)}{part} ({explain(load)}{brief})"
+    load, episode = course.load(), course.episode
+    diagnosis, part = diagnose(load), f" for {episode}" * (load.ns < course.ns)
+    brief = f"; cores were short for {episode}" if episode and diagnosis == "fine" else ""
+    return f"diagnosis: {diagnosis}{part} ({explain(load)}{brief})"
 
 
 @contextmanager

@@ -9,13 +9,8 @@ import pynvml
 from tracelyzer._hosts.records import GpuFacts, GpuSample
 from tracelyzer._watch.reading import read
 
-_THROTTLES = {
-    "power cap": pynvml.nvmlClocksThrottleReasonSwPowerCap,
-    "heat": pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
-    | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown,
-    "hardware slowdown": pynvml.nvmlClocksThrottleReasonHwSlowdown
-    | pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown,
-}
+_THROTTLES = {"power cap": 0x4, "heat": 0x20 | 0x40, "hardware slowdown": 0x8 | 0x80}
+"""The bits of nvml.h's reasons for a clock event, whose names differ between releases."""
 _PATHS = {
     pynvml.NVML_TOPOLOGY_INTERNAL: "PIX",
     pynvml.NVML_TOPOLOGY_SINGLE: "PIX",
@@ -56,7 +51,7 @@ class Gpus:
     def _try(self, what: str, call: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return call(*arguments)
-        except pynvml.NVMLError as error:
+        except (pynvml.NVMLError, UnicodeError) as error:
             self.unavailable.add(f"{what} ({error})")
             return None
 
@@ -83,7 +78,7 @@ class Gpus:
 
         rates = ask("GPU utilisation", pynvml.nvmlDeviceGetUtilizationRates)
         memory = ask("GPU memory", pynvml.nvmlDeviceGetMemoryInfo)
-        reasons = ask("GPU throttling", pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
+        reasons = ask("GPU throttling", _clock_reasons) or 0
         users = ask("GPU processes", pynvml.nvmlDeviceGetComputeRunningProcesses) or []
         return GpuSample(
             pci_address=address,
@@ -94,6 +89,12 @@ class Gpus:
             pcie_width=ask("PCIe width", pynvml.nvmlDeviceGetCurrPcieLinkWidth),
             watched=any(one.pid in pids for one in users),
         )
+
+
+def _clock_reasons(handle: Any) -> Any:
+    """Old drivers know only the first name, and new bindings are to drop it."""
+    old = getattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", None)
+    return (old or pynvml.nvmlDeviceGetCurrentClocksEventReasons)(handle)
 
 
 def _active_links(handle: Any) -> int:

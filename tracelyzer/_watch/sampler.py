@@ -1,12 +1,13 @@
 """Run-queue delay twenty times a second, and everything else once."""
 
+import os
 import resource
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 import msgspec
 import psutil
@@ -23,35 +24,36 @@ _TICK_S = 0.05
 _TICKS_A_CHECK = 4
 _SAMPLE_S = 1
 _FIRST_SAMPLE_S = 0.25
-"""A command that has just started has not made its threads and workers yet."""
+"""So that what is unavailable is named at once."""
 
 
 class Sampler:
-    def __init__(self, pid: int, root: Path = Path("/")) -> None:
-        """`root` holds `proc` and `sys`."""
+    def __init__(self, pid: int, below: bool = False) -> None:
+        """With `below`, only the process's descendants are watched."""
+        root = Path("/")
+        if not read("/proc/self/stat").startswith(f"{os.getpid()} "):
+            raise TraceError("/proc is not that of this PID namespace, so no process can be seen")
         if pid not in psutil.pids():
             raise TraceError(f"there is no process {pid}")
-        with suppress(OSError, ValueError):  # a server has thousands of threads
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2
-            )
         self._gpus = Gpus(root / "sys")
         nodes = sorted((root / "sys" / "devices" / "system" / "node").glob("node[0-9]*"))
         numa = {int(node.name[4:]): parse_cores(read(node / "cpulist")) for node in nodes}
         self.header = Header(FORMAT, socket.gethostname(), numa, self._gpus.facts)
-        self._pid, self._proc = pid, root / "proc"
+        self._pid, self._below, self._proc = pid, below, root / "proc"
 
-    def __enter__(self) -> Self:
-        self._cgroups, self._threads = (
-            Cgroups(self._pid, self._proc),
-            Threads(self._pid, self._proc),
-        )
-        self._cores, self._times = Cores(self._proc), [time.time_ns()]
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._threads.close()
-        self._gpus.close()
+    @contextmanager
+    def started(self, limited: int) -> Iterator[None]:
+        """`limited` is the process whose quotas count."""
+        with suppress(OSError, ValueError):  # a server has thousands of threads
+            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._cgroups, self._cores = Cgroups(limited, self._proc), Cores(self._proc)
+        self._threads, self._times = Threads(self._pid, self._proc, self._below), [time.time_ns()]
+        try:
+            yield
+        finally:
+            self._threads.close()
+            self._gpus.close()
 
     def samples(self, stopped: Callable[[float], bool]) -> Iterator[Sample]:
         """Until the tree has ended, or `stopped`, which waits up to the seconds given, says so."""
@@ -60,7 +62,9 @@ class Sampler:
         while not last:
             due = max(due + _TICK_S, time.monotonic())
             last = stopped(max(due - time.monotonic(), 0))
-            last |= len(self._times) % _TICKS_A_CHECK == 0 and not self._alive()
+            if len(self._times) % _TICKS_A_CHECK == 0:
+                self._threads.discover()
+                last |= not self._alive()
             self._threads.tick()
             self._times.append(
                 max(time.time_ns(), self._times[-1] + 1)
@@ -79,7 +83,6 @@ class Sampler:
     def _sample(self) -> Sample:
         times, self._times = self._times, self._times[-1:]
         threads = self._threads.collect(times[-1] - times[0])
-        self._threads.discover()
         quotas, pressure = self._cgroups.quotas(), self._cgroups.pressure_us()
         gpus = self._gpus.samples(self._threads.pids)
         lacking = self._threads.unavailable | self._cgroups.unavailable | self._gpus.unavailable
@@ -91,7 +94,7 @@ class SampleFile:
     """Each line is written whole as it comes, so a kill loses only the last second."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._is_new = path, not path.exists()
         try:
             if path.is_file():
                 with path.open("rb") as earlier:
@@ -114,3 +117,6 @@ class SampleFile:
 
     def close(self) -> None:
         self._file.close()
+        with suppress(OSError):
+            if self._is_new and not self._path.stat().st_size:
+                self._path.unlink()

@@ -1,25 +1,29 @@
 """One run of `watch`: the command, the server's profiler and the sampler, each always ended."""
 
+import math
+import os
 import shlex
 import signal
-import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
-from tracelyzer._errors import TraceError, os_reason
+from tracelyzer._errors import TraceError
 from tracelyzer._hosts.diagnosis import Course
+from tracelyzer._watch.command import Command
 from tracelyzer._watch.display import last_line, say, showing
 from tracelyzer._watch.sampler import SampleFile, Sampler
 from tracelyzer._watch.server import Server, configured_folder
 
-_GRACE_S = 10
+_CLEAN_UP_S, _CLEAN_UP_UNATTENDED_S = 600, 3
+"""How long a command gets to answer Ctrl-C by itself."""
+_PENDING_START_S = 10
+_REQUEST_SENT_S = 2
+_POLL_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,144 +35,155 @@ class Plan:
     server: Server | None
 
 
-def watch(plan: Plan) -> bool:
-    """Whether all went well. Once sampling has begun, the diagnosis is printed whatever fails."""
-    stop, problems, course = threading.Event(), list[str](), Course()
-    with _stopping_on_signals(stop), ExitStack() as stack:
-        sampler = Sampler(plan.pid) if plan.pid else None
-        file = stack.enter_context(closing(SampleFile(plan.output))) if plan.output else None
-        pid = plan.pid or stack.enter_context(_running(plan.command, problems))
-        sampler = stack.enter_context(sampler or Sampler(pid))
-        if file:
-            file.write(sampler.header)
-        # The sampler has its own thread, since a server can take long to start its profiler.
-        with ThreadPoolExecutor(1) as pool, _profiling(plan, pid, problems) as start_profiler:
-            sampling = pool.submit(_sample, sampler, stop, course, file, not plan.command, problems)
-            try:
-                start_profiler()
-                stop.wait(plan.duration)
-            finally:
-                stop.set()
-                sampling.result()
-    for problem in problems:
+class Session:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._course = plan, Course()
+        self._stop = threading.Event()
+        self._failed = self._profiled = False
+        self._signal: int | None = None
+        self._give_up_after = math.inf
+
+    def run(self) -> bool:
+        """Whether all went well. Once sampling has begun, the diagnosis is always printed."""
+        plan = self._plan
+        with self._handling_signals(), ExitStack() as stack:
+            sampler = Sampler(plan.pid or os.getpid(), below=not plan.pid)
+            file = stack.enter_context(closing(SampleFile(plan.output))) if plan.output else None
+            command = stack.enter_context(self._running()) if plan.command else None
+            stack.enter_context(sampler.started(command.pid if command else plan.pid or 0))
+            if file:
+                file.write(sampler.header)
+            # The sampler has its own thread, since a server can take long to start its profiler.
+            with ThreadPoolExecutor(1) as pool:
+                sampling = pool.submit(self._sample, sampler, file)
+                try:
+                    with self._profiling():
+                        self._wait(command)
+                        self._stop.set()
+                        sampling.result()
+                finally:
+                    self._stop.set()
+            inputs = self._inputs(command.pid if command else plan.pid or 0)
+        if inputs:
+            say(f"next: tracelyzer analyze {shlex.join(map(str, inputs))}")
+        say(last_line(self._course))
+        return not self._failed
+
+    def _fail(self, problem: str) -> None:
+        self._failed = True
         say(f"Error: {problem}", err=True)
-    if plan.output and not plan.server:
-        say(f"next: tracelyzer analyze {shlex.quote(str(plan.output))}")
-    say(last_line(course))
-    return not problems
 
+    def _wait(self, command: Command | None) -> None:
+        end = time.monotonic() + (self._plan.duration or math.inf)
+        while not self._signal and (left := end - time.monotonic()) > 0:
+            if self._stop.wait(min(left, _POLL_S)):
+                break
+            if command:
+                command.reap()
 
-def _sample(
-    sampler: Sampler,
-    stop: threading.Event,
-    course: Course,
-    file: SampleFile | None,
-    may_redraw: bool,
-    problems: list[str],
-) -> None:
-    try:
-        with showing(may_redraw) as show:
-            for sample in sampler.samples(stop.wait):
-                diagnosis = course.add(sample)
-                if file:
-                    file.write(sample)
-                show(sample, diagnosis)
-    except TraceError as error:
-        problems.append(str(error))
-    finally:
-        stop.set()
-
-
-@contextmanager
-def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
-    def handle(*_: object) -> None:
-        threading.Thread(target=stop.set).start()  # this thread may hold the event's lock
-
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-@contextmanager
-def _running(command: Sequence[str], problems: list[str]) -> Iterator[int]:
-    try:
-        child = subprocess.Popen(command)
-    except OSError as error:
-        raise TraceError(f"cannot run {command[0]}: {os_reason(error)}") from None
-    try:
-        yield child.pid
-    finally:
-        if (status := child.poll()) is None:
-            _end(child)
-        elif status not in (0, -signal.SIGINT, 128 + signal.SIGINT):
-            problems.append(f"{command[0]} ended with status {status}")
-
-
-def _end(child: subprocess.Popen[bytes]) -> None:
-    """The command is asked first, so that it can end its own workers."""
-    workers = []
-    with suppress(psutil.Error):
-        workers = psutil.Process(child.pid).children(recursive=True)
-    child.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        child.wait(_GRACE_S)
-    child.kill()
-    child.wait()
-    for send in (psutil.Process.terminate, psutil.Process.kill):
-        for worker in workers:
-            with suppress(psutil.Error):
-                send(worker)
-        workers = psutil.wait_procs(workers, 2)[1]
-
-
-@contextmanager
-def _profiling(plan: Plan, pid: int, problems: list[str]) -> Iterator[Callable[[], None]]:
-    server, output = plan.server, plan.output or Path()
-    folder, started = output.with_name(f"{output.stem}-traces") if server else output, False
-
-    def start() -> None:
-        nonlocal started
+    def _sample(self, sampler: Sampler, file: SampleFile | None) -> None:
         try:
-            if server:
-                server.start(folder)
-                started = True
+            with showing(may_redraw=not self._plan.command) as show:
+                for sample in sampler.samples(self._stop.wait):
+                    diagnosis = self._course.add(sample)
+                    if file:
+                        file.write(sample)
+                    show(sample, diagnosis)
         except TraceError as error:
-            problems.append(str(error))
+            self._fail(str(error))
+        finally:
+            self._stop.set()
 
+    @contextmanager
+    def _handling_signals(self) -> Iterator[None]:
+        def handle(number: int, _: object) -> None:
+            self._signal = number
+            if number != signal.SIGHUP and time.monotonic() > self._give_up_after:
+                raise KeyboardInterrupt
+
+        numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT]
+        numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+        before = {number: signal.signal(number, handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    @contextmanager
+    def _patiently(self, at_least_s: float, if_cut: str | None) -> Iterator[None]:
+        """A wait that another signal gives up."""
+        self._give_up_after = time.monotonic() + at_least_s
+        try:
+            yield
+        except KeyboardInterrupt:
+            if if_cut:
+                self._fail(if_cut)
+        finally:
+            self._give_up_after = math.inf
+
+    @contextmanager
+    def _running(self) -> Iterator[Command]:
+        command = Command(self._plan.command)
+        try:
+            yield command
+        finally:
+            if self._signal == signal.SIGINT:  # a terminal has sent it to the command too
+                with self._patiently(0, None):
+                    command.wait(_CLEAN_UP_S if _in_foreground() else _CLEAN_UP_UNATTENDED_S)
+            elif failure := command.failure():
+                self._fail(failure)
+            command.end()
+
+    @property
+    def _trace_folder(self) -> Path:
+        output = self._plan.output or Path("samples")
+        return output.with_name(f"{output.stem}-traces")
+
+    @contextmanager
+    def _profiling(self) -> Iterator[None]:
+        if not (server := self._plan.server):
+            yield
+            return
+        starting = threading.Thread(target=self._start, args=[server], daemon=True)
+        starting.start()
+        try:
+            starting.join(1)
+            if starting.is_alive():
+                say("waiting for the server to start its profiler")
+            while starting.is_alive() and not self._signal and not self._stop.is_set():
+                starting.join(_POLL_S)
+            yield
+        finally:
+            self._stop.set()
+            starting.join(_PENDING_START_S)  # or the stop could overtake it
+            if server.may_be_profiling:
+                say("stopping the profiler; the server may take minutes to write its traces")
+                by_hand = f"if it is still profiling, run curl -X POST {server.name}/stop_profile"
+                try:
+                    with self._patiently(_REQUEST_SENT_S, f"gave up on the server; {by_hand}"):
+                        server.stop()
+                except TraceError as error:
+                    self._fail(f"{error}; {by_hand}")
+
+    def _start(self, server: Server) -> None:
+        try:
+            server.start(self._trace_folder)
+            self._profiled = True
+        except TraceError as error:
+            self._fail(str(error))
+
+    def _inputs(self, pid: int) -> list[Path]:
+        """For `analyze`."""
+        inputs = [self._plan.output] if self._plan.output else []
+        if self._profiled:
+            own = self._trace_folder if self._trace_folder.is_dir() else None
+            inputs.insert(0, own or configured_folder(pid) or Path("TRACE_FOLDER"))
+        return inputs
+
+
+def _in_foreground() -> bool:
     try:
-        yield start
-    finally:
-        if server and server.may_be_profiling:
-            say("stopping the profiler; the server may take minutes to write its traces")
-            try:
-                with _interruptible():
-                    server.stop()
-            except (TraceError, KeyboardInterrupt) as error:
-                problems.append(
-                    f"{error or 'interrupted'}; if it is still profiling, run "
-                    f"curl -X POST {server.name}/stop_profile"
-                )
-    if server:
-        traces = folder if folder.is_dir() else configured_folder(pid) or Path("TRACE_FOLDER")
-        say(f"next: tracelyzer analyze {shlex.join(map(str, [*[traces] * started, output]))}")
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Ctrl-C gives up the wait, once there has been time to send the request."""
-    since = time.monotonic()
-
-    def handle(*_: object) -> None:
-        if time.monotonic() - since > 2:
-            raise KeyboardInterrupt
-
-    before = signal.signal(signal.SIGINT, handle)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
+        return os.tcgetpgrp(2) == os.getpgrp()
+    except OSError:
+        return False

@@ -65,8 +65,9 @@ class _Thread:
 class Threads:
     """Files stay open between ticks, which makes a reading a single system call."""
 
-    def __init__(self, root: int, proc: Path) -> None:
-        self._tree, self._proc = Tree(root), proc
+    def __init__(self, root: int, proc: Path, below: bool = False) -> None:
+        self._tree, self._proc, self._left_out = Tree(root), proc, {root} if below else set()
+        self._newest: str | None = None
         self._threads: dict[int, _Thread] = {}
         self._has_delays = read(proc / "self" / "schedstat").split()[2:] not in ([], ["0"])
         self.unavailable = set() if self._has_delays else {NO_DELAYS}
@@ -75,26 +76,32 @@ class Threads:
 
     def discover(self) -> None:
         name = "schedstat" if self._has_delays else "stat"
-        self.pids = self._tree.members()
+        newest = read(self._proc / "loadavg").rpartition(" ")[2]  # the last id given out
+        if newest and newest == self._newest:
+            return
+        later, self._newest = self._newest is not None, newest
+        self.pids = self._tree.members() - self._left_out
         for pid in self.pids:
             try:
                 tasks = os.listdir(f"{self._proc}/{pid}/task")  # noqa: PTH208
                 for tid in set(map(int, tasks)) - self._threads.keys():
                     with suppress(FileNotFoundError, ProcessLookupError):
-                        self._open(pid, tid, f"{self._proc}/{pid}/task/{tid}/{name}")
+                        self._open(pid, tid, f"{self._proc}/{pid}/task/{tid}/{name}", later)
             except (FileNotFoundError, ProcessLookupError):
                 continue
             except OSError as error:
                 self.unavailable.add(f"some threads ({error.strerror})")
 
-    def _open(self, pid: int, tid: int, path: str) -> None:
+    def _open(self, pid: int, tid: int, path: str, newborn: bool) -> None:
         file = os.open(path, os.O_RDONLY)
         try:
             text = os.pread(file, 1024, 0)
         except OSError:
             os.close(file)
             raise
-        self._threads[tid] = _Thread(pid, file, [text])
+        first = b"0 0 0\n" if newborn and self._has_delays else text
+        self._threads[tid] = _Thread(pid, file, [first] * (self._ticks + 1))
+        self._describe(tid, afresh=True)  # while it lives
 
     def tick(self) -> None:
         """Nothing is parsed here, since this runs twenty times a second."""
@@ -147,11 +154,7 @@ class Threads:
         """All but its times. A thread that has just ended is described as it last was."""
         thread = self._threads[tid]
         folder = f"{self._proc}/{thread.pid}/task/{tid}"
-        status = (
-            dict(_STATUS.findall(read(f"{folder}/status")))
-            if afresh or not thread.described
-            else {}
-        )
+        status = dict(_STATUS.findall(read(f"{folder}/status"))) if afresh else {}
         if thread.described and not status:
             return thread.described
         stat = read(f"{folder}/stat").rpartition(")")[2].split()

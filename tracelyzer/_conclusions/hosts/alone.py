@@ -27,7 +27,6 @@ _TITLES = {
 def conclude_samples(name: str, files: Sequence[HostSamples], skipped: list[str]) -> _result.Result:
     hosts = _hosts(files)
     short = [host for host in hosts if diagnose(host.load) != "fine"]
-    short.sort(key=lambda host: host.load.used - host.load.wanted)
     findings = [_finding(short, len(hosts))] if short else []
     drafts = {
         one[0]: one for host in hosts for one in filter(None, [*observe(host), low_use(host)])
@@ -37,10 +36,10 @@ def conclude_samples(name: str, files: Sequence[HostSamples], skipped: list[str]
     if short:
         bottleneck, summary = "cpu", f"{findings[0].title}: {explain(short[0].load)}."
     elif drafts.keys() == {"low_use"} and all(map(low_use, hosts)):
-        bottleneck, summary = "none", f"{observations[0].title}. {observations[0].evidence[0]}"
+        bottleneck, summary = "none", f"{observations[0].title}: nothing sampled holds it back."
     else:
         blind = any(NO_DELAYS in host.load.unavailable for host in hosts)
-        seen = "Waits for a core could not be seen" if blind else "No thread lacked a core"
+        seen = "Waits for a core could not be seen" if blind else "Cores were mostly enough"
         more = "".join(f" {one.title}." for one in observations[:1])
         summary = f"{seen}, and samples alone cannot tell where GPU time went.{more}"
     steps = [*(fix for one in findings for fix in one.fixes[:1]), _ADD_A_TRACE]
@@ -93,18 +92,17 @@ def _hosts(files: Sequence[HostSamples]) -> list[SampledHost]:
         ):
             own.append([])
         own[-1].append(file)
-    return [
-        SampledHost(parts, Load.merged([_load(one) for one in parts]))
-        for own in groups.values()
-        for parts in own
-    ]
+    hosts = [_host(parts) for own in groups.values() for parts in own]
+    return sorted(hosts, key=lambda host: host.load.used - host.load.wanted)
 
 
-def _load(file: HostSamples) -> Load:
-    course = Course()
-    for sample in file.samples:
-        course.add(sample)
-    return course.load()
+def _host(parts: list[HostSamples]) -> SampledHost:
+    courses = [Course() for _ in parts]
+    for course, part in zip(courses, parts, strict=True):
+        for sample in part.samples:
+            course.add(sample)
+    episode = next(filter(None, (one.episode for one in courses)), None)
+    return SampledHost(parts, Load.merged([one.load() for one in courses]), episode=episode)
 
 
 def _finding(short: list[SampledHost], of: int) -> _result.Finding:

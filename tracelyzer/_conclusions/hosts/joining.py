@@ -70,6 +70,7 @@ class SampledHost:
     ranks: dict[int, int] = field(default_factory=dict)
     """By sampled process."""
     launching: frozenset[int] = frozenset()
+    episode: str | None = None
 
 
 @dataclass(frozen=True)
@@ -223,7 +224,10 @@ def _cut(samples: list[Sample], extent: Range) -> list[Sample]:
         ]
         pressure = one.pressure_us and round(one.pressure_us * share)
         times = one.times_ns[low : high + 1]
-        kept.append(replace(one, times_ns=times, threads=threads, pressure_us=pressure))
+        quotas = [replace(quota, period_us=round(quota.period_us * share)) for quota in one.quotas]
+        kept.append(
+            replace(one, times_ns=times, threads=threads, quotas=quotas, pressure_us=pressure)
+        )
     return kept
 
 

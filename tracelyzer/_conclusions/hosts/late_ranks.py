@@ -57,7 +57,11 @@ def _starved(
 
 def starved_title(lacking: list[CoreWait]) -> str:
     ranks = [one.rank for one in lacking]
-    who = f"The hosts of {_text.ranks(ranks)} are" if ranks[1:] else f"Rank {ranks[0]}'s host is"
+    who = (
+        f"{_text.capitalised(_text.ranks(ranks))} are"
+        if ranks[1:]
+        else f"Rank {ranks[0]}'s host is"
+    )
     return f"{who} starved {'by a CPU quota' if lacking[0].throttled else 'of cores'}"
 
 

@@ -1,5 +1,6 @@
 """What a host's samples show, other than a rank's wait for a core."""
 
+from collections import Counter
 from collections.abc import Iterator
 from statistics import fmean
 
@@ -15,11 +16,24 @@ Draft = tuple[str, str, list[str]]
 
 _FULL = 0.97
 """Engines set aside nine tenths for themselves, so less is normal."""
-_LOW_USE = 0.5
-_SATURATED = 0.9
+_LOW_USE, _STEADY_PEAK = 0.5, 0.7
+_SATURATED = 0.8
 
 
 def observe(host: SampledHost) -> Iterator[Draft]:
+    if host.episode and diagnose(host.load) == "fine":
+        yield (
+            "short_of_cores",
+            "Cores were short at times",
+            [f"They were short for {host.episode}."],
+        )
+    watched = any(one.watched for some in host.load.gpus.values() for one in some)
+    doubt = [] if watched else ["It is not known which GPUs the watched processes use."]
+    for name, title, evidence in _of_gpus(host):
+        yield name, title, [*evidence, *doubt]
+
+
+def _of_gpus(host: SampledHost) -> Iterator[Draft]:
     gpus = gpus_in_use(host.load)
     known = {one.pci_address: one for one in host.parts[0].header.gpus}
     facts = [known.get(one.pci_address, GpuFacts(one.pci_address)) for one in gpus]
@@ -76,17 +90,18 @@ def low_use(host: SampledHost) -> Draft | None:
     load, gpus = host.load, gpus_in_use(host.load)
     used = [one.utilisation for one in gpus if one.utilisation is not None]
     blind = NO_DELAYS in load.unavailable
-    if not used or fmean(used) >= _LOW_USE or diagnose(load) != "fine" or blind:
+    if not used or fmean(used) >= _LOW_USE or diagnose(load) != "fine" or host.episode or blind:
         return None
-    if any(one.swing for one in gpus):
+    if any(one.swing or one.peak >= _STEADY_PEAK for one in gpus):
         return None
     fact = (
         f"The GPUs are busy {_text.percent(fmean(used))} of the time, and no thread lacks a core."
     )
-    if any(one.running >= _SATURATED for one in load.threads):
-        doubt = "A thread runs flat out: it may be the limit, or only be polling. A trace can tell."
+    by_process: Counter[int] = Counter()  # the GIL holds a process's threads to one core in all
+    for one in load.threads:
+        by_process[one.last.pid] += round(100 * one.running)
+    if max(by_process.values(), default=0) >= 100 * _SATURATED:
+        doubt = "A process fills a core: it may be the limit, or only be polling. A trace can tell."
         return "low_use_unexplained", "GPU use is low, though cores are not short", [fact, doubt]
-    calm = (
-        "No thread runs flat out either, so there is probably too little work, or it waits on I/O."
-    )
+    calm = "No process fills a core either, so there is probably too little work, or slow I/O."
     return "low_use", "GPU use is low, but the host is healthy", [fact, calm]
