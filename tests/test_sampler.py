@@ -66,8 +66,8 @@ def test_a_v1_quota_mounted_at_the_containers_own_group(put, tmp_path):
 def test_each_cores_use(put, tmp_path):
     put({"stat": "cpu  9 9 9 9\ncpu0 10 0 10 50 0 0 0 0 7 0\ncpu2 0 0 0 0 0 0 0 0 0 0\n"})
     cores = Cores(tmp_path)
-    put({"stat": "cpu  9 9 9 9\ncpu0 70 0 25 70 5 0 0 0 67 0\ncpu2 100 0 0 0 0 0 0 0 0 0\n"})
-    assert cores.busy_percent() == [75, 0, 100]
+    put({"stat": "cpu  9 9 9 9\ncpu0 70 0 25 70 5 0 0 0 67 0\ncpu2 90 0 0 0 0 0 0 10 0 0\n"})
+    assert cores.busy_percent() == [75, 0, 90]
 
 
 def stat(user, system):

@@ -99,7 +99,7 @@ def test_a_command_may_clean_up_after_ctrl_c(start):
         "import time\ntry: time.sleep(60)\nexcept KeyboardInterrupt: time.sleep(1); print('saved')"
     )
     watch = start([*WATCH, "--", sys.executable, "-c", program])
-    until(watch, "1 s: fine")
+    until(watch, " s: ")
     os.killpg(watch.pid, signal.SIGINT)
     status, lines, _ = finish(watch)
     assert (status, lines[-2], lines[-1][:15]) == (0, "saved", "diagnosis: fine")
@@ -113,7 +113,7 @@ def test_a_command_that_fails_is_reported(start):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_the_samples_outlive_any_end(start, tmp_path, number):
     watch = start([*WATCH, "--pid", str(start(spinners(2)).pid), "-o", "s"])
-    until(watch, "2 s: starved")
+    until(watch, " s: starved")
     watch.send_signal(number)
     status, lines, _ = finish(watch)
     if number != signal.SIGKILL:

@@ -69,8 +69,8 @@ def decide(evidence: Evidence) -> _result.Verdict:
         fixes = [fix for finding in evidence.findings for fix in finding.fixes[:1]]
         summary, steps = _no_gpu(evidence), [*fixes, run.how_to_capture("gpu")]
         lacking = [one.rank for one in evidence.hosts.lacking]
-        if not evidence.stragglers and len(lacking) < len(evidence.hosts.waits):
-            culprits = lacking  # no collective was recorded, but only these lack a core
+        if not culprits and len(lacking) < len(evidence.hosts.waits):
+            culprits = lacking  # collectives name nobody, but only these lack a core
     elif run.incomplete:
         summary = (
             f"The trace is incomplete: {run.incomplete}, so a GPU that looks idle may have been "

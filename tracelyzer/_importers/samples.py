@@ -45,7 +45,8 @@ def read_samples(file: InputFile) -> HostSamples | TraceError:
                 else:
                     samples.append(sample)
         if not samples:
-            raise TraceError("holds no samples; watch for at least a second")
+            why = "its lines are damaged" if damaged else "watch for at least a second"
+            raise TraceError(f"holds no samples; {why}")
     except TraceError as error:
         return TraceError(f"{shown(file.path) if file.named else file.label}: {error}")
     return HostSamples(file.label, header, samples, damaged)

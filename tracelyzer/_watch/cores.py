@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tracelyzer._watch.reading import read
 
-_IDLE, _IO_WAIT, _GUEST = 3, 4, 8
+_IDLE, _IO_WAIT, _STOLEN, _GUEST = 3, 4, 7, 8
 """Places in a core's line. The guests' time, at the end, is already in the user's."""
 
 
@@ -20,7 +20,8 @@ class Cores:
         busy = {}
         for name, line in re.findall(r"(?m)^cpu(\d+) (.*)", read(self._path)):
             core, ticks = int(name), list(map(int, line.split()[:_GUEST]))
-            now = sum(ticks[_IDLE : _IO_WAIT + 1]), sum(ticks)
+            # Time that a hypervisor took is no process's work.
+            now = sum(ticks[_IDLE : _IO_WAIT + 1] + ticks[_STOLEN:]), sum(ticks)
             (idle, whole), self._totals[core] = self._totals.get(core, now), now
             share = 1 - (now[0] - idle) / (now[1] - whole) if now[1] > whole else 0
             busy[core] = min(max(round(100 * share), 0), 100)
