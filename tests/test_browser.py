@@ -323,6 +323,23 @@ def test_a_thinned_and_compressed_timeline_opens_and_says_so(show, analyse, monk
     assert any("of a thinned stretch" in tip for tip in tips)
 
 
+def test_saving_the_view_does_not_undo_a_link_just_followed(show, late):
+    page = show(late)
+    followed = page.evaluate(
+        """() => {
+            let save;
+            const later = window.setTimeout;
+            window.setTimeout = (action) => (save = action);
+            document.getElementById("whole").click();
+            window.setTimeout = later;
+            location.hash = "#rank=1&mark=0,1000";
+            save();
+            return location.hash;
+        }"""
+    )
+    assert followed == "#rank=1&mark=0,1000"
+
+
 def test_host_samples_have_a_lane_and_a_section(show):
     page = show(tracelyzer.analyze(ROOT / "sample_traces" / "real-starved-decode"))
     page.fill("#find", "waiting for a core")

@@ -4,6 +4,7 @@ const [COMPACT, STREAMS, STACKS] = [0, 1, 2];
 const OPEN_UP_TO = 4;
 const view = { from: 0, to: 1, levels: [], rank: null, mark: null };
 let savingView = 0;
+let knownHash = location.hash;
 
 function showTime(from, to) {
   const margin = (run.end - run.start) * 0.1;
@@ -45,7 +46,8 @@ function numbersIn(address, name, count) {
 
 /** Returns whether the address named a view. A finding's link gives only a rank and a mark. */
 function readAddress() {
-  const address = new URLSearchParams(location.hash.slice(1));
+  knownHash = location.hash;
+  const address = new URLSearchParams(knownHash.slice(1));
   const [time, mark, pick] = ["view", "mark", "pick"].map((name) => numbersIn(address, name, 2));
   if (!time && !mark) return false;
   Object.assign(view, { mark, rank: numbersIn(address, "rank", 1)?.[0] ?? null });
@@ -65,6 +67,7 @@ function readAddress() {
 }
 
 function writeAddress() {
+  if (location.hash !== knownHash) return; // a link was just followed, and is yet to be read
   const values = {
     view: [view.from, view.to].map(Math.round),
     rank: view.rank,
@@ -77,6 +80,7 @@ function writeAddress() {
   const address = new URLSearchParams(Object.entries(values).filter(([, value]) => value !== null));
   try {
     history.replaceState(null, "", `#${String(address).replaceAll("%2C", ",")}`);
+    knownHash = location.hash;
   } catch {
     // A sandboxed frame may have no address to change.
   }
