@@ -53,14 +53,13 @@ class ShareGate:
 
 def _doubtful(result: Result, name: str) -> int:
     """The time that may yet belong to this loss, where the capture cannot tell."""
-    codes, is_unknown = (
-        {one.code for one in result.warnings},
-        result.verdict.bottleneck == "unknown",
-    )
+    codes = {one.code for one in result.warnings}
     if "missing_ranks" in codes and ("skipped_file" in codes or category_of(name) == "imbalance"):
         return result.basis_ns
-    if not is_unknown or "missing_gpu_work" in codes:
-        return result.basis_ns * is_unknown
+    if result.verdict.bottleneck != "unknown":
+        return 0
+    if "missing_gpu_work" in codes:
+        return result.basis_ns
     unproven = {"unknown", "interconnect"} - {category_of(name)} if name != "lost" else set()
     hidden = result.causes_ns.get("work.opaque_graph", 0)
     return hidden + sum(result.totals_ns[category] for category in unproven)

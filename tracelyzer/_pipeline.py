@@ -83,9 +83,8 @@ def _errors(outcomes: Mapping[InputFile, object]) -> list[TraceError]:
                 raise outcome
             if not (isinstance(outcome, NeedsConverterError) and file.capture in captures):
                 errors.append(outcome)
-    return sorted(
-        errors, key=lambda error: isinstance(error, NotATraceError)
-    )  # damage matters more
+    errors.sort(key=lambda error: isinstance(error, NotATraceError))  # damaged traces matter more
+    return errors
 
 
 def _refuse_unless_samples_serve(

@@ -120,8 +120,7 @@ def conclude(name: str, run: Run) -> _result.Result:
         amdahl=gains.amdahl,
         step_profiles=profiles,
         hosts=[
-            host_record(one)
-            for one in sorted(hosts.hosts, key=lambda one: one.load.used - one.load.wanted)
+            host_record(one) for one in sorted(hosts.hosts, key=lambda one: -one.load.shortfall)
         ],
     )
 

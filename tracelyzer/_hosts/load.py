@@ -58,6 +58,10 @@ class Load:
         return sum(one.running for one in self.threads)
 
     @property
+    def shortfall(self) -> float:
+        return self.wanted - self.used
+
+    @property
     def allowed(self) -> float | None:
         """By the quota, and by the affinity of the threads that ran."""
         masks = {tuple(one.last.cores) for one in self.threads}

@@ -20,6 +20,7 @@ from tracelyzer._watch.nvml import Gpus
 from tracelyzer._watch.reading import read
 from tracelyzer._watch.threads import Threads
 
+_PROC, _SYS = Path("/proc"), Path("/sys")
 _TICK_S = 0.05
 _TICKS_A_CHECK = 4
 _SAMPLE_S = 1
@@ -30,16 +31,15 @@ _FIRST_SAMPLE_S = 0.25
 class Sampler:
     def __init__(self, pid: int, below: bool = False) -> None:
         """With `below`, only the process's descendants are watched."""
-        root = Path("/")
         if not read("/proc/self/stat").startswith(f"{os.getpid()} "):
             raise TraceError("/proc is not that of this PID namespace, so no process can be seen")
         if pid not in psutil.pids():
             raise TraceError(f"there is no process {pid}")
-        self._gpus = Gpus(root / "sys")
-        nodes = sorted((root / "sys" / "devices" / "system" / "node").glob("node[0-9]*"))
+        self._gpus = Gpus(_SYS)
+        nodes = sorted((_SYS / "devices" / "system" / "node").glob("node[0-9]*"))
         numa = {int(node.name[4:]): parse_cores(read(node / "cpulist")) for node in nodes}
         self.header = Header(FORMAT, socket.gethostname(), numa, self._gpus.facts)
-        self._pid, self._below, self._proc = pid, below, root / "proc"
+        self._pid, self._below = pid, below
 
     @contextmanager
     def started(self, limited: int) -> Iterator[None]:
@@ -47,8 +47,8 @@ class Sampler:
         with suppress(OSError, ValueError):  # a server has thousands of threads
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        self._cgroups, self._cores = Cgroups(limited, self._proc), Cores(self._proc)
-        self._threads, self._times = Threads(self._pid, self._proc, self._below), [time.time_ns()]
+        self._cgroups, self._cores = Cgroups(limited, _PROC), Cores(_PROC)
+        self._threads, self._times = Threads(self._pid, _PROC, self._below), [time.time_ns()]
         try:
             yield
         finally:
@@ -66,9 +66,8 @@ class Sampler:
                 self._threads.discover()
                 last |= not self._alive()
             self._threads.tick()
-            self._times.append(
-                max(time.time_ns(), self._times[-1] + 1)
-            )  # the clock may be set back
+            now = max(time.time_ns(), self._times[-1] + 1)  # the clock may be set back
+            self._times.append(now)
             if last or due >= closes - _TICK_S / 2:
                 yield self._sample()
                 closes = due + _SAMPLE_S
@@ -76,7 +75,7 @@ class Sampler:
     def _alive(self) -> bool:
         """A launcher may exit and leave its workers running."""
         return any(
-            read(f"{self._proc}/{pid}/stat").rpartition(")")[2][1:2] not in ("", "Z")
+            read(f"{_PROC}/{pid}/stat").rpartition(")")[2][1:2] not in ("", "Z")
             for pid in self._threads.pids
         )
 

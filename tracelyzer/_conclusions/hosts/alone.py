@@ -93,7 +93,7 @@ def _hosts(files: Sequence[HostSamples]) -> list[SampledHost]:
             own.append([])
         own[-1].append(file)
     hosts = [_host(parts) for own in groups.values() for parts in own]
-    return sorted(hosts, key=lambda host: host.load.used - host.load.wanted)
+    return sorted(hosts, key=lambda host: -host.load.shortfall)
 
 
 def _host(parts: list[HostSamples]) -> SampledHost:
