@@ -10,7 +10,8 @@ from click.testing import CliRunner
 
 import tracelyzer
 from tests.builder import Trace
-from tests.conftest import ROOT, STORED
+from tests.conftest import ROOT
+from tests.rewriting import zipped
 from tracelyzer._cli import main
 
 SAMPLE = ROOT / "sample_traces" / "simulated-starved-rank"
@@ -100,20 +101,19 @@ BAD_INPUTS = [
     (b"INFO starting\n", "not JSON"),
     (bytes(range(256)), "not JSON"),
     (b"SQLite format 3\0", "SQLite"),
-    (b"PK\x03\x04", "zip archive"),
+    (b"PK\x03\x04", "archive is cut short"),
+    (zipped({"notes.txt": b"text"}), "holds no trace"),
+    (b"7z\xbc\xaf\x27\x1c", "7z"),
     (b"<!doctype html>", "HTML"),
     (b'{"model": "x"}', "traceEvents"),
-    (b"[1, 2]", "not a list of trace events"),
+    (b'[{"prompt": "hello"}]', "not a list of trace events"),
     (b'{"schema": "1.0.1", "nodes": []}', "execution trace"),
     (b'{"traceEvents": []}', "nothing was recorded"),
     (b'{"traceEvents": [{"ph": "M", "name": "process_name"}]}', "nothing was recorded"),
     (b'{"traceEvents": [{"ph": "X", "cat": "v8", "ts": 1, "dur": 1}]}', "another tool"),
     (b'{"traceEvents": [{"args": ' + b"[" * 100_000 + b"]" * 100_000 + b"}]}", "nested"),
-    (WHOLE[:-40], "ends inside"),
-    (WHOLE[:-1], "around the event list"),
-    (WHOLE.replace(b'"gemm"', b"N/A"), "byte"),
-    (WHOLE.replace(b"gemm", b"\xff"), "UTF-8"),
-    (gzip.compress(WHOLE)[:-20], "cut short"),
+    (WHOLE[:100], "cut short"),
+    (gzip.compress(WHOLE)[:12], "cut short"),
     (gzip.compress(WHOLE)[:12] + b"\xff" * 99, "damaged"),
 ]
 
@@ -169,23 +169,9 @@ def test_an_input_is_never_overwritten(tmp_path, given):
 
 def test_outputs_inside_the_input_folder_can_be_written_again_without_a_warning(tmp_path):
     small_trace().write(tmp_path / "a.json")
-    for _ in range(2):
-        done = analyze(".", "-o", "report.html", "--json", "result.json")
+    for given in (".", ".", "*"):
+        done = analyze(given, "-o", "report.html", "--json", "result.json")
         assert (done.exit_code, done.stderr) == (0, "")
-
-
-def test_a_failed_write_leaves_the_earlier_report(tmp_path):
-    resource = pytest.importorskip("resource")
-    (tmp_path / "report.html").write_text("earlier")
-    done = subprocess.run(
-        [sys.executable, "-m", "tracelyzer", "report", STORED / "1.json", "-o", "report.html"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 1
-    assert "report.html: file too large" in done.stderr
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_trace_text_cannot_drive_the_terminal(tmp_path):

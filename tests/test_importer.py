@@ -1,17 +1,13 @@
-import io
-import json
-
 import pytest
 
 from tests.builder import ALL_REDUCE, BASE_TIME_NS, Trace
-from tracelyzer import TraceError
-from tracelyzer._importers.kineto import read_kineto
-from tracelyzer._importers.kineto_header import group_ranks
+from tests.rewriting import read_text, text_of
+from tracelyzer._importers.kineto.header import group_ranks
 
 
 def read(document, name="trace.json", **options):
-    document = document.document() if isinstance(document, Trace) else document
-    return read_kineto(io.BytesIO(json.dumps(document).encode()), name, **options)
+    (process,) = read_text(text_of(document), name, **options)
+    return process
 
 
 def test_times_are_exact_nanoseconds_even_when_the_base_comes_last():
@@ -135,11 +131,3 @@ def test_a_header_of_the_wrong_shape_counts_as_absent():
     trace.header |= {"distributedInfo": [1], "deviceProperties": {"a": 1}, "host_name": 5}
     origin = read(trace).origin
     assert (origin.rank, origin.host, origin.gpu_models) == (None, None, {})
-
-
-def test_ranks_merged_in_one_file_are_refused_rather_than_misread():
-    first, second = Trace(0, 2), Trace(1, 2)
-    first.kernel(10, 20)
-    second.kernel(10, 20)
-    with pytest.raises(TraceError, match="several processes"):
-        read(first.events + second.events)

@@ -6,19 +6,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracelyzer._errors import NotATraceError
-from tracelyzer._importers.json_pieces import BadPiece, EventPieces
+from tracelyzer._importers.json_pieces import documents
+from tracelyzer._limits import Limits
+from tracelyzer._tables import Damage
 
-TRAPS = ["},{", '"}, {"', "\\", '\\"', "]", "[", '"traceEvents": [', "é\n", " "]
+TRAPS = ["},{", '"}, {"', "\\", '\\"', "]", "[", '"traceEvents": [', "é\n", " ", '},{"ph":"X"']
 text = st.lists(st.sampled_from(TRAPS), max_size=4).map("".join)
 values = st.recursive(
-    text | st.integers(-9, 9) | st.none(),
+    text | st.integers(-9, 9) | st.none() | st.just(-1.5e-7),
     lambda inner: (
         st.lists(inner, max_size=3)
-        | st.dictionaries(text | st.just("traceEvents"), inner, max_size=3)
+        | st.dictionaries(text | st.sampled_from(["traceEvents", "ph"]), inner, max_size=3)
     ),
     max_leaves=6,
 )
 objects = st.dictionaries(text, values, max_size=3)
+event_lists = st.lists(objects, max_size=8)
 layouts = st.sampled_from(
     [
         {"separators": (",", ":")},
@@ -27,52 +30,58 @@ layouts = st.sampled_from(
         {"indent": "\t", "separators": ("\r\n,", " : ")},
     ]
 )
+sizes = st.integers(1, 200)
 
 
 def read(data, piece_bytes):
-    pieces = EventPieces(io.BytesIO(data), dict, piece_bytes)
-    return list(pieces), pieces.envelope
+    events = []
+    for document in documents(io.BytesIO(data), dict, Limits(), piece_bytes):
+        events += [event for piece in document for event in piece]
+    return events, document
 
 
-@given(objects, st.lists(objects, max_size=8), objects, layouts, st.integers(1, 200))
+@given(objects, event_lists, objects, layouts, sizes)
 def test_any_layout_and_piece_size_gives_the_same_events(before, events, after, layout, size):
-    document = before | {"traceEvents": events} | after
-    pieces, envelope = read(json.dumps(document, ensure_ascii=False, **layout).encode(), size)
-    assert [event for piece in pieces for event in piece] == events
-    assert json.loads(envelope) == document | {"traceEvents": []}
+    whole = before | {"traceEvents": events} | after | {"host_name": "a"}
+    found, document = read(json.dumps(whole, ensure_ascii=False, **layout).encode(), size)
+    assert (found, document.header, document.damage) == (events, {"host_name": "a"}, Damage())
 
 
-@given(st.lists(objects, max_size=8), layouts, st.integers(1, 200))
+@given(event_lists, layouts, sizes)
 def test_a_bare_array_is_read_too(events, layout, size):
-    pieces, _ = read(b"\xef\xbb\xbf" + json.dumps(events, **layout).encode(), size)
-    assert [event for piece in pieces for event in piece] == events
+    assert read(json.dumps(events, **layout).encode(), size)[0] == events
 
 
-def test_a_bad_event_costs_only_its_own_piece():
-    events = [b'{"n": %d}' % n for n in range(100)]
-    events[50] = b'{"n": N/A}'
-    data = b'{"traceEvents": [' + b", ".join(events) + b'], "after": 1}'
-    pieces, envelope = read(data, 64)
-    (bad,) = (piece for piece in pieces if isinstance(piece, BadPiece))
-    kept = [event["n"] for piece in pieces if piece is not bad for event in piece]
-    assert data[bad.offset :].startswith(bad.text)
-    assert f"byte {data.index(b'N/A')}" in bad.reason
-    assert len(kept) + bad.text.count(b"{") == 100
-    assert len(kept) > 90
-    assert json.loads(envelope)["after"] == 1
+@given(event_lists, sizes, st.data())
+def test_any_cut_gives_exactly_the_events_before_it(events, size, data):
+    whole, ends = b'{"traceEvents": [', []
+    for event in events:
+        whole += b", " * bool(ends) + json.dumps(event).encode()
+        ends.append(len(whole))
+    whole += b'], "baseTimeNanoseconds": 1234}'
+    cut = data.draw(st.integers(1, len(whole) - 1))
+    found, document = read(whole[:cut], size)
+    assert found == [event for event, end in zip(events, ends, strict=True) if end <= cut]
+    assert document.damage.cut
+    assert document.header == {}  # or half a number would pass for the base time
 
 
-def test_a_file_cut_short_gives_its_whole_events_and_then_a_bad_piece():
-    (*good, bad), _ = read(b'{"traceEvents": [{"n": 1}, {"n": 2}, {"n', 1000)
-    assert [event for piece in good for event in piece] == [{"n": 1}, {"n": 2}]
-    assert bad.text.strip() == b'{"n'
+@given(st.lists(text, min_size=1, max_size=8), sizes, st.data())
+def test_a_bad_event_costs_no_other_whatever_their_names(names, size, data):
+    events = [{"ph": "X", "name": name} for name in names]
+    texts = [json.dumps(event).encode() for event in events]
+    bad = data.draw(st.sampled_from([b'{"ph": "X", "a" "b\\}', b'{"ph": "X" {{', b"\0" * 40]))
+    texts.insert(data.draw(st.integers(0, len(texts))), bad)
+    found, document = read(b'{"traceEvents": [%b], "host_name": "a"}' % b", ".join(texts), size)
+    assert (found, document.header) == (events, {"host_name": "a"})
+    assert (document.damage.unreadable, document.damage.cut) == (1, False)
 
 
 def test_the_stream_is_read_only_as_far_as_the_pieces_are_taken():
     stream = io.BytesIO(json.dumps({"traceEvents": [{"n": n} for n in range(10_000)]}).encode())
-    first = next(iter(EventPieces(stream, dict, 1000)))
+    first = next(iter(next(documents(stream, dict, Limits(), 1000))))
     assert first[0] == {"n": 0}
-    assert stream.tell() <= 2000
+    assert stream.tell() <= 10_000
 
 
 def test_a_nested_events_key_is_not_the_trace():

@@ -21,10 +21,10 @@ from click.testing import CliRunner
 import tracelyzer
 from tests.nsight_writer import CUPTI, Export
 from tests.reading import warnings
+from tests.rewriting import read_file
 from tests.simulator import Scenario, simulate
 from tracelyzer._cli import main
-from tracelyzer._importers import InputFile, read_processes
-from tracelyzer._importers.formats import zstd
+from tracelyzer._importers.content import zstd
 from tracelyzer._importers.nsight import convert
 from tracelyzer._text import shortened
 
@@ -227,9 +227,7 @@ def test_a_real_report_gives_what_its_export_gives(real_traces, nsys, tmp_path):
 def test_times_that_the_exporter_moved_are_put_back(real_traces, nsys, tmp_path, options):
     report, moved = real_traces / "nsys" / "vllm-2rank.nsys-rep", tmp_path / "moved.sqlite"
     run(nsys, "export", "--type", "sqlite", *options, "-o", moved, report)
-    first, second = (
-        read_processes(InputFile(p, "", True), tmp_path, None)[0] for p in (report, moved)
-    )
+    first, second = (read_file(p, tmp_path)[0] for p in (report, moved))
     assert first.gpu_ops["start"].to_list() == second.gpu_ops["start"].to_list()
 
 
@@ -246,7 +244,7 @@ def test_kernel_totals_and_delays_agree_with_nsys_stats(real_traces, nsys, tmp_p
         return list(csv.DictReader(io.StringIO(text.strip())))
 
     totals = Counter()
-    for process in read_processes(InputFile(path, "", True), tmp_path, None):
+    for process in read_file(path, tmp_path):
         for kernel, start, end in process.gpu_ops.select("name", "start", "end").iter_rows():
             totals[kernel] += end - start
     assert totals == {

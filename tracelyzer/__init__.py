@@ -4,11 +4,12 @@ The names in `__all__` are the public interface. Everything else is private.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tracelyzer._capture import capture
 from tracelyzer._errors import TraceError
+from tracelyzer._limits import Limits
 from tracelyzer._options import Options, Selection
 from tracelyzer._result import Result
 from tracelyzer._version import __version__
@@ -25,23 +26,30 @@ def analyze(
     steps: str | None = None,
     phase: str | None = None,
     time: str | None = None,
+    run: int | None = None,
+    strict: bool = False,
+    limits: Mapping[str, int | str] | None = None,
 ) -> Result:
-    """Analyse trace files, or folders of them, as one run. Nothing is printed or kept on disk.
+    """Analyse traces, or folders or archives of them. Nothing is printed or kept on disk.
 
     `jobs` is the number of files read at once; by default it suits the input and the cores.
     `nsys` is the program that exports Nsight Systems reports; by default it is searched for.
-    `rules`, `steps`, `phase` and `time` are as on the command line, such as `steps="2-9"`.
+    The rest are as on the command line, such as `steps="2-9"` or `limits={"size": "1TB"}`.
     Raises `TraceError` if the input cannot be analysed, and `ValueError` for a bad option.
     """
     from tracelyzer._pipeline import run_analysis  # polars is slow to import
 
-    if jobs is not None and jobs < 1:
-        raise ValueError(f"jobs must be at least 1, not {jobs}")
+    for name, number in (("jobs", jobs), ("run", run)):
+        if number is not None and number < 1:
+            raise ValueError(f"{name} must be at least 1, not {number}")
     inputs = [paths] if isinstance(paths, str | os.PathLike) else paths
     options = Options(
         jobs,
         Path(nsys) if nsys else None,
         Path(rules) if rules else None,
         Selection.parse(steps, phase, time),
+        strict=strict,
+        run=run,
+        limits=Limits.parse(limits or {}),
     )
     return run_analysis([Path(path) for path in inputs], options, lambda done, total: None)

@@ -13,6 +13,10 @@ class NeedsConverterError(TraceError):
     """The file may be sound, but no program here can convert it."""
 
 
+class LimitError(TraceError):
+    """The file is beyond one of the limits."""
+
+
 def os_reason(error: OSError) -> str:
     """For example "permission denied", to follow a file's name."""
     return (error.strerror or str(error)).lower()

@@ -56,9 +56,11 @@ def _doubtful(result: Result, name: str) -> int:
     codes = {one.code for one in result.warnings}
     if "missing_ranks" in codes and ("skipped_file" in codes or category_of(name) == "imbalance"):
         return result.basis_ns
+    if "cut_short" in codes:
+        return result.basis_ns
     if result.verdict.bottleneck != "unknown":
         return 0
-    if "missing_gpu_work" in codes:
+    if codes & {"missing_gpu_work", "unreadable_events"}:
         return result.basis_ns
     unproven = {"unknown", "interconnect"} - {category_of(name)} if name != "lost" else set()
     hidden = result.causes_ns.get("work.opaque_graph", 0)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from tracelyzer._limits import Limits
+
 PHASES = ["prefill", "decode", "mixed", "train", "unknown"]
 _UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
 _NO_END = 2**61
@@ -46,6 +48,9 @@ class Options:
     rules: Path | None = None
     selection: Selection = field(default_factory=Selection)
     redact: bool = False
+    strict: bool = False
+    run: int | None = None
+    limits: Limits = field(default_factory=Limits)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Opens a result that was saved, as JSON or inside a report."""
 
 import base64
-import io
 import re
 import zlib
 from pathlib import Path
@@ -10,7 +9,6 @@ import msgspec
 
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._importers import shown
-from tracelyzer._importers.files import is_own_output
 from tracelyzer._packing import COLLECTIVE_COLUMNS, EVENT_COLUMNS, unpack
 from tracelyzer._result import SCHEMA_VERSION, Result, Timeline
 
@@ -18,9 +16,6 @@ GZIP_BITS = 31
 MOST_EMBEDDED_BYTES = 100_000_000
 """Of JSON in a report, before it is compressed."""
 
-_SNIFFED_BYTES = 4096
-_SAVED = re.compile(rb'"tracelyzer_version"|content="tracelyzer"|^\W*\{\s*"(amdahl|basis_ns)"')
-"""The last two are the first keys of a result whose keys were sorted."""
 _EMBEDDED = re.compile(rb'<script type="([^"]*)" id="tracelyzer-result">([^<]*)</script>')
 
 
@@ -28,20 +23,6 @@ class _Stamp(msgspec.Struct):
     schema_version: int
     tracelyzer_version: str
     kind: str = "result"
-
-
-def is_saved(path: Path) -> bool:
-    """Whether to open it as a result, rather than analyse it."""
-    try:
-        with path.open("rb") if path.is_file() else io.BytesIO() as file:
-            head = file.read(_SNIFFED_BYTES)
-    except OSError:
-        return False  # reported when it is read
-    return (
-        is_own_output(path)
-        if head[:2] == b"\x1f\x8b"
-        else bool(_SAVED.search(head.replace(b"\0", b"")))
-    )
 
 
 def saved_name(path: Path) -> str:

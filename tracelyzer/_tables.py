@@ -126,6 +126,21 @@ class Remark:
     """The code of the warning that it deserves, if any."""
 
 
+@dataclass
+class Damage:
+    """What was wrong with a process's file."""
+
+    repaired: int = 0
+    unreadable: int = 0
+    """Events. A stretch of unreadable text counts as many as would fill it."""
+    unreadable_gpu: int = 0
+    """Those of them that may have been launches or GPU work."""
+    cut: bool = False
+    unfinished: bool = False
+    """The cut took some of the process's events."""
+    trailing_bytes: int = 0
+
+
 @dataclass(frozen=True)
 class Origin:
     """Who a process was, as far as its trace says."""
@@ -146,6 +161,8 @@ class Origin:
     gpu_memory: dict[int, int] = field(default_factory=dict)
     gpu_addresses: dict[int, str] = field(default_factory=dict)
     """On the host's PCI bus. Unlike device numbers, they are the same in every process."""
+    merged: bool = False
+    """Another tool put it in one file with others, and may have lost some of it."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +180,7 @@ class Process:
     states_traced: frozenset[str] = frozenset()
     """Those of THREAD_STATES in which no span means that nothing happened."""
     remarks: list[Remark] = field(default_factory=list)
+    damage: Damage = field(default_factory=Damage)
 
 
 def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:

@@ -17,7 +17,9 @@ from tracelyzer._cli.common import (
     failing_as,
     with_options,
 )
+from tracelyzer._cli.stopping import cleaning_up
 from tracelyzer._errors import TraceError
+from tracelyzer._limits import Limits
 from tracelyzer._options import Options, Outputs, Selection
 
 
@@ -35,7 +37,14 @@ from tracelyzer._options import Options, Outputs, Selection
 @click.option(
     "--time", metavar="RANGE", help="Only this time, from the first GPU work: 10ms-25ms or 2s-."
 )
+@click.option(
+    "--run",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Of several runs in the input, this one, from 1. [default: the latest]",
+)
 @with_options(READING_OPTIONS)
+@cleaning_up()
 def analyze(
     inputs: tuple[Path, ...],
     steps: str | None,
@@ -44,6 +53,9 @@ def analyze(
     rules: Path | None,
     jobs: int | None,
     nsys: Path | None,
+    strict: bool,
+    limits: Limits,
+    run: int | None,
     redact: bool,
     price: float | None,
     fail_above: tuple[str, ...],
@@ -52,33 +64,38 @@ def analyze(
     """Analyse profiler traces and write an HTML report.
 
     An INPUT is a PyTorch profiler trace, an Nsight Systems report or its SQLite export, or samples
-    from watch, plain or compressed; or a folder, which is searched at any depth. Give all the ranks
-    of a run together: only then can a wait be told from a slow link.
+    from watch, plain or compressed; a zip or tar archive; a folder, which is searched at any depth;
+    a pattern; or - for standard input. Give all the ranks of a run together: only then can a wait
+    be told from a slow link.
 
     \b
     Examples:
       tracelyzer analyze traces/ --open
       tracelyzer analyze run.nsys-rep --phase decode
+      tracelyzer analyze ticket.zip --run 1
       tracelyzer analyze rank*.json.gz -o report.html --json result.json
       tracelyzer analyze traces/ --redact --title "Slow decode" --markdown -
       tracelyzer analyze traces/ --gpu-hour-price 2.50 --fail-above cpu=20%
     """
     from tracelyzer._cost import priced
     from tracelyzer._gates import ShareGate
-    from tracelyzer._pipeline import input_name, run_analysis
+    from tracelyzer._importers import expand, input_name
+    from tracelyzer._pipeline import run_analysis
     from tracelyzer._render import perfetto, terminal
-    from tracelyzer._render.files import check_output
+    from tracelyzer._render.files import Drafts, check_output
     from tracelyzer._render.publish import publish
 
-    with failing_as(ValueError, click.UsageError):
-        options = Options(jobs, nsys, rules, Selection.parse(steps, phase, time), redact)
-        outputs = Outputs.parse(f"{'redacted' if redact else input_name(inputs)}-report", **chosen)
-        gates = list(map(ShareGate.parse, fail_above))
-    with failing_as(TraceError, click.ClickException):
+    with failing_as(TraceError, click.ClickException), Drafts() as drafts:
+        with failing_as(ValueError, click.UsageError):
+            selection = Selection.parse(steps, phase, time)
+            options = Options(jobs, nsys, rules, selection, redact, strict, run, limits)
+            name = "redacted" if redact else input_name(expand(inputs))
+            outputs = Outputs.parse(f"{name}-report", **chosen)
+            gates = list(map(ShareGate.parse, fail_above))
         for path in outputs.files:
-            check_output(path, [*inputs, *filter(None, [rules])])
-        export = partial(perfetto.export, outputs.perfetto) if outputs.perfetto else None
+            check_output(path, inputs, [rules])
+        export = partial(perfetto.export, drafts, outputs.perfetto) if outputs.perfetto else None
         with terminal.reading_progress() as progress:
             result = run_analysis(inputs, options, progress, export)
-        publish(priced(result, price) if price else result, outputs)
+        publish(priced(result, price) if price else result, outputs, drafts)
     exit_if_any(failure for gate in gates for failure in gate.failures(result))

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from tracelyzer._errors import TraceError
+from tracelyzer._limits import Limits
 from tracelyzer._options import PHASES
 from tracelyzer._text import printable
 
@@ -29,6 +30,11 @@ class _Price(click.types.FloatParamType):
         if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9}", value) or not float(value):
             self.fail(f"{printable(value)} is no price; give a number such as 2.50.", param, ctx)
         return float(value)
+
+
+def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Limits:
+    with failing_as(ValueError, click.BadParameter):
+        return Limits.parse({one.partition("=")[0]: one.partition("=")[2] for one in given})
 
 
 _GATE_FAILED = 3
@@ -80,6 +86,15 @@ READING_OPTIONS = [
         metavar="PROGRAM",
         type=INPUT,
         help="The nsys that exports reports. [default: $TRACELYZER_NSYS, PATH or a usual folder]",
+    ),
+    click.option("--strict", is_flag=True, help="Refuse damaged files, rather than use the rest."),
+    click.option(
+        "--limit",
+        "limits",
+        metavar="NAME=NUMBER",
+        multiple=True,
+        callback=_limits,
+        help="Change a bound on the input: size, ratio, members, nesting or event.",
     ),
 ]
 JUDGING_OPTIONS = [

@@ -15,7 +15,9 @@ from tracelyzer._cli.common import (
     failing_as,
     with_options,
 )
+from tracelyzer._cli.stopping import cleaning_up
 from tracelyzer._errors import TraceError
+from tracelyzer._limits import Limits
 from tracelyzer._options import Options, Outputs
 
 _NAME_LETTERS = 50
@@ -29,6 +31,7 @@ _NAME_LETTERS = 50
     "--fail-slower", metavar="PERCENT", help="Exit 3 if any phase is slower by more, as in 5%."
 )
 @with_options([PHASE_OPTION, *READING_OPTIONS])
+@cleaning_up()
 def compare(
     before: Path,
     after: Path,
@@ -37,13 +40,15 @@ def compare(
     rules: Path | None,
     jobs: int | None,
     nsys: Path | None,
+    strict: bool,
+    limits: Limits,
     redact: bool,
     **chosen: Any,
 ) -> None:
     """Say what changed between two runs, and whether it is more than noise.
 
-    BEFORE and AFTER are each a trace, a folder with one run's traces, a file from --json or a
-    report. Only steps of the same phase and batch are compared.
+    BEFORE and AFTER are each a trace, a folder or archive with one run's traces, a file from
+    --json or a report. Only steps of the same phase and batch are compared.
 
     \b
     Examples:
@@ -51,29 +56,32 @@ def compare(
       tracelyzer compare baseline.json run.nsys-rep --phase decode --fail-slower 5%
     """
     from tracelyzer import _comparison, _gates
-    from tracelyzer._pipeline import input_name, run_analysis
+    from tracelyzer._importers.files import input_name, is_own_output
+    from tracelyzer._pipeline import run_analysis
     from tracelyzer._privacy import Privacy, local_users
     from tracelyzer._render import terminal
-    from tracelyzer._render.files import check_output
+    from tracelyzer._render.files import Drafts, check_output
     from tracelyzer._render.publish import publish_comparison
-    from tracelyzer._saved import is_saved, load_result, saved_name
+    from tracelyzer._saved import load_result, saved_name
 
     inputs = before, after
-    saved = [path for path in inputs if is_saved(path)]
+    saved = [path for path in inputs if is_own_output(path)]
     names = [saved_name(path) if path in saved else input_name([path]) for path in inputs]
     with failing_as(ValueError, click.UsageError):
         name = "redacted" if redact else "-vs-".join(one[:_NAME_LETTERS] for one in names)
         outputs = Outputs.parse(f"{name}-comparison", **chosen)
         limit = None if fail_slower is None else _gates.parse_share(fail_slower)
-    with failing_as(TraceError, click.ClickException):
+    options = Options(jobs, nsys, rules, strict=strict, limits=limits)
+    with failing_as(TraceError, click.ClickException), Drafts() as drafts:
         for path in outputs.files:
-            check_output(path, [*inputs, *filter(None, [rules])])
+            check_output(path, inputs, [*saved, rules])
         results = {path: load_result(path) for path in saved}
         for path in (path for path in inputs if path not in results):
             with terminal.reading_progress() as progress:
-                results[path] = run_analysis([path], Options(jobs, nsys, rules), progress)
+                results[path] = run_analysis([path], options, progress)
         with blaming(*saved):
             found = _comparison.compare(results[before], results[after], phase)
             privacy = Privacy(local_users(inputs), redact)
-            publish_comparison(privacy.applied_to_comparison(found, results.values()), outputs)
+            shown = privacy.applied_to_comparison(found, results.values())
+            publish_comparison(shown, outputs, drafts)
     exit_if_any(() if limit is None else _gates.slowdowns(found, limit))

@@ -14,6 +14,7 @@ from tracelyzer._cli.common import (
     failing_as,
     with_options,
 )
+from tracelyzer._cli.stopping import cleaning_up
 from tracelyzer._errors import TraceError
 from tracelyzer._options import Outputs
 
@@ -21,6 +22,7 @@ from tracelyzer._options import Outputs
 @click.command()
 @click.argument("saved", metavar="RESULT", type=INPUT)
 @with_options([*OUTPUT_OPTIONS, *JUDGING_OPTIONS])
+@cleaning_up()
 def report(
     saved: Path, redact: bool, price: float | None, fail_above: tuple[str, ...], **chosen: Any
 ) -> None:
@@ -36,7 +38,7 @@ def report(
     from tracelyzer._cost import priced
     from tracelyzer._gates import ShareGate
     from tracelyzer._privacy import Privacy, local_users
-    from tracelyzer._render.files import check_output
+    from tracelyzer._render.files import Drafts, check_output
     from tracelyzer._render.publish import publish
     from tracelyzer._saved import load_result, saved_name
 
@@ -45,13 +47,13 @@ def report(
     with failing_as(ValueError, click.UsageError):
         outputs = Outputs.parse(f"{name}-report", **chosen)
         gates = list(map(ShareGate.parse, fail_above))
-    with failing_as(TraceError, click.ClickException):
+    with failing_as(TraceError, click.ClickException), Drafts() as drafts:
         result = load_result(saved)
         for path in outputs.files:
-            check_output(path, [saved])
+            check_output(path, [], [saved])
         if redact and not result.redacted:
             result = Privacy(local_users([saved]), redact).applied(result)
         with blaming(saved):
-            publish(priced(result, price) if price else result, outputs)
+            publish(priced(result, price) if price else result, outputs, drafts)
             failures = [failure for gate in gates for failure in gate.failures(result)]
     exit_if_any(failures)

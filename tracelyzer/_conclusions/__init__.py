@@ -49,7 +49,7 @@ def conclude(name: str, run: Run) -> _result.Result:
         )
     case = open_case(run, tables, timed) if run.has_gpus and basis else None
     cost = profiler_cost(run, ledger, timed) if case else None
-    late, hosts = stragglers(run, basis), tables.hosts
+    late, hosts = [] if run.is_damaged else stragglers(run, basis), tables.hosts
     findings = find_all(case) if case else [] if run.has_gpus else late_ranks(run, late, hosts)
     evidence = Evidence(
         run=run,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from tracelyzer import _text
+from tracelyzer._conclusions.damage import damage_notices
 from tracelyzer._conclusions.run import (
     HEALTHY_BELOW,
     LEAST_STEPS,
@@ -24,6 +25,7 @@ from tracelyzer._tables import Remark
 _NOTABLE_SHARE = 0.02
 _NOTABLE_CORRECTION_NS = 10_000
 _FILES_NAMED = 10
+_RUNS_NAMED = 20
 _SHORT_NS = 10_000_000
 
 
@@ -71,12 +73,13 @@ def sample_notices(files: Sequence[HostSamples], unused: list[str]) -> Iterator[
 
 def _inputs(run: Run) -> Iterator[Notice]:
     yield from skipped_files(run.skipped)
-    if run.other_runs:
-        others = _text.listing([_describe(jobs) for jobs in run.other_runs])
+    yield from damage_notices(run)
+    if len(run.runs) > 1:
+        latest = ", the latest," * (run.number == len(run.runs))
         yield Notice(
             "several_runs",
-            f"The input holds {len(run.other_runs) + 1} runs, and only the latest was analysed. "
-            f"To analyse another, give its files alone: {others}.",
+            f"The input holds {len(run.runs)} runs, and only run {run.number}{latest} was "
+            f"analysed. Choose with --run: {describe_runs(run.runs)}.",
         )
     silent = [
         _text.quoted(process.origin.file)
@@ -85,6 +88,11 @@ def _inputs(run: Run) -> Iterator[Notice]:
     ]
     if silent and run.has_gpus:
         yield Notice("no_gpu_work", f"No GPU work was recorded in {_text.listing(silent)}.")
+
+
+def describe_runs(runs: list[list[Job]]) -> str:
+    described = [f"run {number} in {_describe(jobs)}" for number, jobs in enumerate(runs, 1)]
+    return _text.listing(described, _RUNS_NAMED)
 
 
 def _describe(jobs: list[Job]) -> str:

@@ -24,6 +24,7 @@ LEAST_STEPS = 3
 """With fewer, a capture is too short to judge."""
 
 _MOST_LOST_LAUNCHES = 0.2
+_MOST_UNREADABLE = 0.05
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,10 @@ class Run:
     jobs: list[RankedJob]
     without_gpu: list[ProcessSummary]
     """Where the run has no GPU work at all, these are also the jobs' workers."""
-    other_runs: list[list[Job]]
+    runs: list[list[Job]]
+    """All in the input, earliest first."""
+    number: int
+    """Of this one among them, from 1."""
     skipped: list[str]
     """Why each file that was left out could not be used."""
     selection: Selection
@@ -110,8 +114,23 @@ class Run:
         )
 
     @cached_property
+    def is_cut(self) -> bool:
+        return any(process.damage.unfinished for _, process in self.ranked_processes())
+
+    @cached_property
+    def is_damaged(self) -> bool:
+        """So badly that no verdict can be drawn."""
+        return any(
+            one.is_remnant or one.damage.unreadable_gpu > _MOST_UNREADABLE * one.operations
+            for _, one in self.ranked_processes()
+            if self.has_gpus or one.damage.unfinished
+        )
+
+    @cached_property
     def incomplete(self) -> str | None:
         """A lost graph launch hides hundreds of kernels, so those are also counted apart."""
+        if self.is_damaged:
+            return "it is cut short" if self.is_cut else "too many of its events are unreadable"
         counts = [process.launches for _, process in self.ranked_processes()]
         for noun, lost, made in (
             ("launches", sum(c.lost for c in counts), sum(c.launches for c in counts)),

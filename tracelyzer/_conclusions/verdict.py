@@ -65,7 +65,13 @@ class Evidence:
 def decide(evidence: Evidence) -> _result.Verdict:
     run, culprits, bound = evidence.run, [one.rank for one in evidence.culprits], evidence.bound
     bottleneck: _result.Bottleneck = "unknown"
-    if not run.has_gpus or not evidence.causes:
+    if run.is_damaged:
+        summary = (
+            f"The trace is incomplete: {run.incomplete}, and what is left cannot tell where GPU "
+            "time went."
+        )
+        steps, culprits, bound = run.fixes("damaged_trace"), [], Bound()
+    elif not run.has_gpus or not evidence.causes:
         fixes = [fix for finding in evidence.findings for fix in finding.fixes[:1]]
         summary, steps = _no_gpu(evidence), [*fixes, run.how_to_capture("gpu")]
         lacking = [one.rank for one in evidence.hosts.lacking]
@@ -79,6 +85,8 @@ def decide(evidence: Evidence) -> _result.Verdict:
         steps, culprits, bound = run.fixes("missing_work"), [], Bound()
     else:
         bottleneck, summary, first = _judge(evidence)
+        if run.is_cut:
+            summary = f"In what is left of a trace cut short, {summary[0].lower()}{summary[1:]}"
         fixes = [*first, *(fix for finding in evidence.findings for fix in finding.fixes[:1])]
         steps = list(dict.fromkeys(fixes))[:_MOST_STEPS]
         if evidence.idle_ns > evidence.basis_ns:

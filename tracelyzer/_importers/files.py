@@ -1,20 +1,22 @@
 """Finds the input files, and names them."""
 
+import glob
 import os
 import re
-import zlib
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tracelyzer._errors import TraceError, os_reason
-from tracelyzer._importers.formats import is_compressed
+from tracelyzer._importers.content import Content
+from tracelyzer._importers.formats import Format, sniff
+from tracelyzer._limits import Limits
 
-_COMPRESSION_RATIO = 20  # typical of traces; only used to plan the work
-_EXTENSIONS = re.compile(r"(\.(pt|trace|jsonl?|sqlite|nsys-rep|qdrep|gz|zst|xz|bz2))+$")
-_OWN_OUTPUT = re.compile(
-    rb'(?s)\s*(<!doctype html>.*content="tracelyzer"|### tracelyzer: '
-    rb'|\{\s*("schema_version".*)?"tracelyzer_version")'
+STDIN = Path("-")
+_EXTENSIONS = re.compile(
+    r"(\.(pt|trace|jsonl?|sqlite|nsys-rep|qdrep|gz|zst|xz|bz2|zip|tar|tgz|tmp))+$"
 )
 
 
@@ -24,20 +26,37 @@ class InputFile:
     label: str
     """How outputs name it: from the input down, so that no home folder is shown."""
     named: bool
-    """The user named this file, as opposed to a folder that holds it."""
+    """The user named this file, as opposed to a folder or an archive that holds it."""
+    place: Path | None = None
+    """Where it came from, if `path` is our own copy."""
+    layers: int = 0
+    """Of archives and compression that were taken off it."""
+    allowance: int | None = None
+    """Its share of what its archive may unpack to."""
+
+    @property
+    def source(self) -> Path:
+        return self.place or self.path
 
     @property
     def capture(self) -> Path:
         """The same for a trace and its compressed or exported forms."""
-        return self.path.resolve().parent / without_extensions(self.path.name)
+        return self.source.absolute().parent / without_extensions(self.source.name)
 
-    def unpacked_size(self) -> int:
-        """A rough figure, for sharing out work."""
+    def blamed(self, error: TraceError) -> TraceError:
+        """The error, beginning with the file's name."""
+        given = self.named and self.source != STDIN
+        return type(error)(f"{shown(self.source) if given else self.label}: {error}")
+
+    @contextmanager
+    def content(self, limits: Limits) -> Iterator[Content]:
         try:
-            ratio = _COMPRESSION_RATIO if is_compressed(self.path) else 1
-            return self.path.stat().st_size * ratio
-        except OSError:
-            return 0  # reported when the file is read
+            file = self.path.open("rb", buffering=0)
+        except OSError as error:
+            raise TraceError(os_reason(error)) from None
+        with file:
+            allowance = self.allowance or limits.allowance(os.fstat(file.fileno()).st_size)
+            yield Content(file, limits, allowance, self.layers)
 
 
 def shown(path: Path | str) -> str:
@@ -49,52 +68,98 @@ def without_extensions(name: str) -> str:
     return _EXTENSIONS.sub("", name)
 
 
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def is_stdin(path: Path) -> bool:
+    return path == STDIN and not os.path.lexists(path)
+
+
+def is_own_output(path: Path) -> bool:
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file can raise)
+        return False
+    try:
+        with InputFile(path, "", named=True).content(Limits()) as content:
+            return sniff(content.head) is Format.OWN_OUTPUT
+    except TraceError:
+        return False  # reported when the file is read
+
+
+def expand(inputs: Sequence[Path]) -> list[Path]:
+    """With patterns replaced by what they match, since not every caller is a shell."""
+    found = []
+    for given in inputs:
+        if os.path.lexists(given) or not re.search(r"[*?[]", str(given)):
+            found.append(given)
+        elif matches := glob.glob(os.path.expanduser(given), recursive=True):  # noqa: PTH111, PTH207
+            found += map(Path, sorted(matches))
+        else:
+            raise TraceError(f"{shown(given)}: no such file, and none matches it as a pattern")
+    return found
+
+
+def input_name(inputs: Sequence[Path]) -> str:
+    """The one input's name without its extensions, or the name of the folder that holds several."""
+    if is_stdin(inputs[0]):
+        return "stdin"
+    paths = [Path(os.path.realpath(p) if os.path.isdir(p) else p).absolute() for p in inputs]  # noqa: PTH112
+    one_folder = len({path.parent for path in paths}) == 1
+    path = Path(os.path.realpath(paths[0].parent)) if len(paths) > 1 and one_folder else paths[0]
+    return without_extensions(shown(path.name)) or "trace"
+
+
 def find_files(inputs: Sequence[Path]) -> list[InputFile]:
     """Every file among the inputs or below them, once."""
-    found: dict[Path, InputFile] = {}
+    found: dict[str, InputFile] = {}
     for given in inputs:
         try:
             for file in _files_in(given):
-                found.setdefault(file.path.resolve(), file)
+                found.setdefault(os.path.realpath(file.path), file)
         except OSError as error:
             raise TraceError(f"{shown(error.filename or given)}: {os_reason(error)}") from None
     return list(found.values())
 
 
+def holds_input(inputs: Sequence[Path], path: Path) -> bool:
+    """Whether to write this existing file would destroy an input."""
+    status = path.stat()
+    for file in find_files(expand(inputs)):
+        try:
+            own = os.fstat(sys.stdin.fileno()) if is_stdin(file.path) else file.path.stat()
+        except (OSError, AttributeError):
+            continue
+        if os.path.samestat(own, status):
+            return True
+    return False
+
+
 def _files_in(given: Path) -> list[InputFile]:
+    if is_stdin(given):
+        return [InputFile(given, "stdin", named=True)]
     given.stat()
-    if given.is_file():
+    if given.is_file() or given.is_fifo():
         return [InputFile(given, shown(given.name), named=True)]
     if not given.is_dir():
         raise TraceError(f"{shown(given)}: is neither a file nor a folder")
     top = Path(given.resolve().name)
-    files = [
+    return [
         InputFile(path, shown((top / path.relative_to(given)).as_posix()), named=False)
-        for path in _walk(given, set())
-        if not is_own_output(path)
+        for path in _walk(given)
     ]
-    if not files:
-        raise TraceError(f"{shown(given)}: the folder holds no files to analyse")
-    return files
 
 
-def is_own_output(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            head = file.read(1024)
-        if head.startswith(b"\x1f\x8b"):
-            head = zlib.decompressobj(wbits=31).decompress(head, 256)
-        return bool(_OWN_OUTPUT.match(head[:256]))
-    except (OSError, zlib.error):
-        return False  # reported when the file is read
-
-
-def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    visited.add(folder.resolve())
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
+def _walk(top: Path) -> Iterator[Path]:
+    """What cannot be looked into is passed on as a file, and reported when it is read."""
+    visited, pending = {top.resolve()}, sorted(top.iterdir(), reverse=True)
+    while pending:
+        if is_clutter((path := pending.pop()).name):
             continue
-        if path.is_file():
+        try:
+            if path.is_file() or not path.exists():
+                yield path
+            elif path.is_dir() and path.resolve() not in visited:
+                visited.add(path.resolve())
+                pending += sorted(path.iterdir(), reverse=True)
+        except OSError:
             yield path
-        elif path.is_dir() and path.resolve() not in visited:
-            yield from _walk(path, visited)

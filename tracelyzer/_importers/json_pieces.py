@@ -1,158 +1,197 @@
-"""Cuts the event array of a JSON trace into pieces that decode on their own.
+"""Reads a JSON trace a piece at a time, and takes all that a damaged one still holds.
 
-A cut is first guessed at the last `},{` in the buffer. The decoder proves the guess: text that
-starts at an event and parses as a whole list cannot end inside a string or a nested value. Only
-where the guess fails is the buffer scanned exactly, which is slower.
+A piece's end is guessed at the last `},{`. The decoder proves the guess: text that starts at an
+event and parses as a whole list cannot end inside a string or a nested value. Only where that
+fails are events taken one by one, and repaired if need be.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import BinaryIO, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from tracelyzer._errors import NotATraceError, TraceError
-from tracelyzer._intervals import Ints
+from tracelyzer._importers.content import Readable
+from tracelyzer._importers.json_repair import repaired_event, repaired_value
+from tracelyzer._importers.json_text import JsonText
+from tracelyzer._limits import Limits
+from tracelyzer._tables import Damage
 
 Event = TypeVar("Event")
 
 PIECE_BYTES = 1 << 20
-_HEAD_BYTES = 1 << 14
-_LIMIT_BYTES = 64 << 20
-"""The most that one event, or the text on either side of the events, may take."""
+_GUESS_BYTES = 1 << 16
+_KEY_BYTES = 4096
+_MOST_KEYS = 10_000
+_MOST_UNREADABLE = 50_000
+_MOST_LANDMARKS = 10_000
+_EVENT_BYTES = 400
+"""Typical; it turns unreadable text into a number of events."""
+_LONGEST_REPAIR = 1 << 20
 
-_EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
-_BETWEEN_OBJECTS = re.compile(rb"\}\s*(,)\s*\{")
-_STRUCTURAL = bytes(byte in b'"{}[],' for byte in range(256))
-_NESTING = np.array([(byte in b"{[") - (byte in b"}]") for byte in range(256)], np.int8)
+_KEPT = ("baseTimeNanoseconds", "deviceProperties", "distributedInfo", "host_name")
+_OTHERS = ("traceEvents", "schemaVersion", "traceName", "displayTimeUnit", "INFO", "WARNING")
+_TOP_KEY = rb'"(?:%b)"\s*+:' % "|".join([*_KEPT, *_OTHERS]).encode()
+_NEXT_TOP_KEY = re.compile(rb"(?:\}\s*+\{\s*+)?%b" % _TOP_KEY)
+_KEY = re.compile(rb'"((?:[^"\\]|\\.)*+)"\s*+:\s*+')
+_GUESSES = [
+    re.compile(rb"\}\s*+(,)\s*+\{"),
+    re.compile(rb'\}\s*+(,)\s*+\{\s*+"(?:ph|args)"'),  # where arguments hold lists of objects
+]
+# No valid string holds a key with bare quotes, so these are never text within one.
+_LANDMARK = re.compile(
+    rb'(?P<object>\{(?=\s*+"ph"\s*+:)|,\s*+\{(?=\s*+"[^"]{1,20}+"\s*+:))'
+    rb'|(?P<phase>"ph"\s*+:)'
+    rb"|(?P<close>\](?=\s*+(?:,|\}\s*+\{)\s*+%b))"
+    rb"|(?P<last>\](?=\s*+\}?\s*+\Z))" % _TOP_KEY
+)
+_OF_THE_HOST = re.compile(rb'"cat"\s*+:\s*+"(?:python_function|cpu_op|user_annotation|ac2g)"')
+_NOT_A_TRACE = 'has no "traceEvents" list, so it is not a PyTorch profiler trace'
 
 
-@dataclass(frozen=True)
-class BadPiece:
-    """Whole events that did not decode. The pieces after it are unaffected."""
+class Document(Generic[Event]):
+    """Iterate over it for the events. `header` and `damage` are complete only afterwards."""
 
-    offset: int
-    text: bytes
-    reason: str
+    def __init__(self, text: JsonText, event_type: type[Event]) -> None:
+        self._text = text
+        self._one = msgspec.json.Decoder(event_type, strict=False)
+        self._many = msgspec.json.Decoder(list[event_type], strict=False)  # type: ignore[valid-type]
+        self.is_bare = text.next_byte() == b"["  # as the legacy profiler writes
+        self.header: dict[str, object] = {}
+        self.damage = Damage()
+        self._read = 0
 
+    def __iter__(self) -> Iterator[list[Event]]:
+        self._text.at += 1
+        try:
+            if not self.is_bare and not self._read_keys():
+                raise NotATraceError(_NOT_A_TRACE)
+            self.damage.unfinished = True
+            yield from self._read_events()
+            self.damage.unfinished = False
+            while not self.is_bare and self._read_keys():
+                yield from self._read_events()
+        except EOFError:
+            self._text.at = len(self._text.data)
+            self.damage.cut = True
 
-class EventPieces(Generic[Event]):
-    """Iterates over a trace's events a piece at a time, and keeps the text around them."""
+    def _read_keys(self) -> bool:
+        """Up to the bracket that opens the events, or else through the closing brace."""
+        text = self._text
+        for _ in range(_MOST_KEYS):
+            if text.next_byte() == b"}":
+                text.at += 1
+                return False
+            key = text.match(_KEY, ahead=_KEY_BYTES)
+            name = key[1].decode(errors="replace") if key else ""
+            if name == "traceEvents" and text.next_byte() == b"[":
+                text.at += 1
+                return True
+            if (value := text.value() if key else None) is None:
+                value = text.until(_next_key).rstrip(b", \t\r\n")
+                self.damage.repaired += 1
+            if name in _KEPT:
+                self.header[name] = repaired_value(value)
+        raise NotATraceError(_NOT_A_TRACE)
 
-    def __init__(
-        self, stream: BinaryIO, event_type: type[Event], piece_bytes: int = PIECE_BYTES
-    ) -> None:
-        self._stream = stream
-        self._decoder = msgspec.json.Decoder(list[event_type], strict=False)  # type: ignore[valid-type]
-        self._piece_bytes = piece_bytes
-        self._buffer = b""
-        self._offset = 0
-        self.envelope = b""
-        """After iteration: the whole document, with an empty event array."""
-
-    def __iter__(self) -> Iterator[list[Event] | BadPiece]:
-        self.envelope = self._read_head().removeprefix(codecs.BOM_UTF8)
-        closed = False
-        while not closed:
-            more = self._stream.read(self._piece_bytes)
-            self._buffer += more
-            if (events := self._take_guessed()) is not None:
+    def _read_events(self) -> Iterator[list[Event]]:
+        text = self._text
+        while text.next_byte() != b"]":
+            text.fill(text.piece_bytes)
+            if events := self._guessed():
+                self._read += len(events)
                 yield events
                 continue
-            cut, closed = _exact_cut(self._buffer)
-            if cut is not None:
-                yield self._decode(cut)
-                self._advance(cut + 1)
-            elif not more:
-                yield self._bad_piece(len(self._buffer), "the file ends inside the event list")
-                return
-            elif len(self._buffer) > _LIMIT_BYTES:
-                raise TraceError(f"the event at byte {self._offset:,} does not end within 64 MB")
-        self.envelope += b"]" + self._buffer + self._stream.read(_LIMIT_BYTES)
+            stop = text.offset + text.piece_bytes
+            try:
+                while text.offset < stop and text.next_byte() != b"]":
+                    events += self._next_event()
+            except EOFError:
+                yield events
+                raise
+            yield events
+        text.at += 1
 
-    def _read_head(self) -> bytes:
-        """Consume the text up to and including the bracket that opens the events."""
-        while len(self._buffer) < _LIMIT_BYTES:
-            more = self._stream.read(max(len(self._buffer), min(_HEAD_BYTES, self._piece_bytes)))
-            if not more:
-                break
-            self._buffer += more
-            if (opening := _find_opening(self._buffer)) is not None:
-                head = self._buffer[: opening + 1]
-                self._advance(opening + 1)
-                return head
-        raise NotATraceError('has no "traceEvents" list, so it is not a PyTorch profiler trace')
-
-    def _take_guessed(self) -> list[Event] | None:
-        position = len(self._buffer)
-        while (position := self._buffer.rfind(b"}", 0, position)) >= 0:
-            if match := _BETWEEN_OBJECTS.match(self._buffer, position):
-                events = self._decode(match.start(1))
-                if isinstance(events, BadPiece):
-                    return None
-                self._advance(match.end(1))
+    def _guessed(self) -> list[Event]:
+        text = self._text
+        end = min(len(text.data), text.at + text.piece_bytes)
+        tried = None
+        for guess in _GUESSES:
+            commas = [*guess.finditer(text.data, max(text.at, end - _GUESS_BYTES), end)]
+            if commas and (cut := commas[-1].start(1)) != tried:
+                piece, tried = b"".join((b"[", memoryview(text.data)[text.at : cut], b"]")), cut
+                try:
+                    events: list[Event] = self._many.decode(piece)
+                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    continue
+                text.at = cut
                 return events
-        return None
+        return []
 
-    def _decode(self, length: int) -> list[Event] | BadPiece:
+    def _next_event(self) -> list[Event]:
+        value = self._text.value() if self._text.next_byte() == b"{" else None
+        if value is None:
+            value = self._text.until(_next_event)
+        elif sound := self._decoded(value):
+            return sound
+        for candidate in repaired_event(value) if len(value) <= _LONGEST_REPAIR else ():
+            if mended := self._decoded(candidate):
+                self.damage.repaired += 1
+                return mended
+        events = max(1, len(value) // _EVENT_BYTES)
+        self.damage.unreadable += events
+        self.damage.unreadable_gpu += 0 if events == 1 and _OF_THE_HOST.search(value) else events
+        if self.damage.unreadable > max(_MOST_UNREADABLE, self._read):
+            raise TraceError("most of its events are unreadable")
+        return []
+
+    def _decoded(self, value: bytes) -> list[Event]:
         try:
-            return self._decoder.decode(b"".join((b"[", memoryview(self._buffer)[:length], b"]")))
-        except msgspec.DecodeError as error:
-            # The decoder counts from the bracket put before the piece.
-            return self._bad_piece(
-                length,
-                re.sub(r"\(byte (\d+)\)", lambda at: self._file_position(int(at[1])), str(error)),
-            )
-        except UnicodeDecodeError:
-            return self._bad_piece(length, "a name is not valid UTF-8")
-        except RecursionError:
-            return self._bad_piece(length, "an event is nested too deeply")
-
-    def _file_position(self, in_piece: int) -> str:
-        return f"(byte {self._offset + in_piece - 1:,})"
-
-    def _bad_piece(self, length: int, reason: str) -> BadPiece:
-        return BadPiece(self._offset, self._buffer[:length], reason)
-
-    def _advance(self, length: int) -> None:
-        self._buffer = self._buffer[length:]
-        self._offset += length
+            event = self._one.decode(value)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return []
+        self._read += 1
+        return [event]
 
 
-def _mask_escapes(text: bytes) -> bytes:
-    return text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+def documents(
+    stream: Readable, event_type: type[Event], limits: Limits, piece_bytes: int = PIECE_BYTES
+) -> Iterator[Document[Event]]:
+    """Usually one. Files that were joined end to end give one each."""
+    text = JsonText(stream, limits, piece_bytes)
+    try:
+        document = Document(text, event_type)
+    except EOFError:
+        raise TraceError("the file is empty") from None
+    while True:
+        yield document
+        text.fill(_KEY_BYTES)
+        if not re.match(rb'\s*+(\{\s*+%b|\[\s*+\{\s*+")' % _TOP_KEY, text.data[text.at :]):
+            break
+        document = Document(text, event_type)
+    document.damage.trailing_bytes = text.skip_rest()
+    if document.damage.repaired or document.damage.unreadable:  # the list may have closed too soon
+        document.damage.unreadable_gpu += document.damage.trailing_bytes // _EVENT_BYTES
 
 
-def _structure(masked: bytes) -> tuple[Ints, NDArray[np.uint8], Ints]:
-    """The position of each bracket and comma outside strings, the character, the depth after it."""
-    position = np.flatnonzero(np.frombuffer(masked.translate(_STRUCTURAL), np.bool_))
-    character = np.frombuffer(masked, np.uint8)[position]
-    quote = character == ord('"')
-    outside = ~quote & ~np.logical_xor.accumulate(quote)
-    character = character[outside]
-    return position[outside], character, np.cumsum(_NESTING[character], dtype=np.int64)
+def _next_key(data: bytes, start: int, ended: bool) -> int | None:
+    if found := _NEXT_TOP_KEY.search(data, start + 1):
+        return found.start()
+    last = len(data.rstrip()) - 1
+    return last if ended and last > start and data[last : last + 1] == b"}" else None
 
 
-def _find_opening(text: bytes) -> int | None:
-    if text.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
-        return text.index(b"[")  # the legacy profiler writes a bare array
-    masked = _mask_escapes(text)
-    candidates = [match.end() - 1 for match in _EVENTS_KEY.finditer(masked)]
-    if not candidates:
-        return None
-    position, _, depth = _structure(masked)
-    top_level = position[np.isin(position, candidates) & (depth == 2)]
-    return int(top_level[0]) if len(top_level) else None
-
-
-def _exact_cut(text: bytes) -> tuple[int | None, bool]:
-    """Where the last whole event ends, and whether the array ends there."""
-    position, character, depth = _structure(_mask_escapes(text))
-    if len(closing := position[depth < 0]):
-        return int(closing[0]), True
-    commas = position[(depth == 0) & (character == ord(","))]
-    return (int(commas[-1]) if len(commas) else None), False
+def _next_event(data: bytes, start: int, ended: bool) -> int | None:
+    """The next object that has a phase, or the end of the list."""
+    opened = None
+    for number, found in enumerate(_LANDMARK.finditer(data, start + 1)):
+        if number > _MOST_LANDMARKS:
+            return found.start()
+        if found.lastgroup == "object":
+            opened = found.end() - 1
+        elif found.lastgroup == "phase" and opened:
+            return opened
+        elif found.lastgroup == "close" or (found.lastgroup == "last" and ended):
+            return found.start()
+    return opened if ended else None

@@ -8,6 +8,6 @@ MAX_TIME_NS = 2**61
 
 def integer(value: object, limit: int = 2**62) -> int | None:
     """A number from zero up to the limit, however it is written."""
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
-        value = int(value)
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}(\.[0-9]*)?([eE]\+?[0-9]+)?", value):
+        value = int(value) if value.isdigit() else float(value)
     return int(value) if isinstance(value, int | float) and 0 <= value < limit else None

@@ -1,15 +1,15 @@
 """The samples that `watch` and `capture` write."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 
 from tracelyzer._errors import TraceError
-from tracelyzer._hosts.records import FORMAT, SIGNATURE, Header, Sample
-from tracelyzer._importers.files import InputFile, shown
-from tracelyzer._importers.formats import unpacked
-
-_LONGEST_LINE = 64 << 20
+from tracelyzer._hosts.records import FORMAT, Header, Sample
+from tracelyzer._importers.content import Content
+from tracelyzer._importers.files import InputFile
+from tracelyzer._limits import Limits
 
 
 @dataclass(frozen=True)
@@ -20,25 +20,18 @@ class HostSamples:
     damaged_lines: int
 
 
-def holds_samples(file: InputFile) -> bool:
-    try:
-        with unpacked(file.path) as stream:
-            return stream.read(len(SIGNATURE)) == SIGNATURE
-    except TraceError:
-        return False  # reported when it is read as a trace
-
-
-def read_samples(file: InputFile) -> HostSamples | TraceError:
+def read_samples(file: InputFile, limits: Limits) -> HostSamples | TraceError:
     """A last line that is cut short is what a kill leaves, and no damage."""
     decoder, samples, damaged = msgspec.json.Decoder(Sample), list[Sample](), 0
     try:
-        with unpacked(file.path) as stream:
-            header = _header(stream.readline(_LONGEST_LINE))
-            while line := stream.readline(_LONGEST_LINE):
+        with file.content(limits) as content:
+            lines = _lines(content, limits)
+            header = _header(next(lines, b""))
+            for line in lines:
                 try:
                     sample = decoder.decode(line)
                 except (msgspec.DecodeError, ValueError, RecursionError):
-                    damaged += line.endswith(b"\n") and not line.isspace()
+                    damaged += line.endswith(b"\n")
                     continue
                 if samples and sample.times_ns[0] < samples[-1].times_ns[-1]:
                     damaged += 1
@@ -48,8 +41,18 @@ def read_samples(file: InputFile) -> HostSamples | TraceError:
             why = "its lines are damaged" if damaged else "watch for at least a second"
             raise TraceError(f"holds no samples; {why}")
     except TraceError as error:
-        return TraceError(f"{shown(file.path) if file.named else file.label}: {error}")
+        return file.blamed(error)
     return HostSamples(file.label, header, samples, damaged)
+
+
+def _lines(content: Content, limits: Limits) -> Iterator[bytes]:
+    rest = b""
+    for chunk in content:
+        *whole, rest = (rest + chunk).split(b"\n")
+        yield from (line + b"\n" for line in whole if line.strip())
+        if len(rest) > limits.event:
+            raise limits.exceeded("event")
+    yield rest
 
 
 def _header(line: bytes) -> Header:

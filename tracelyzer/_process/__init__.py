@@ -6,6 +6,7 @@ import polars as pl
 
 from tracelyzer._process import host_only
 from tracelyzer._process.collectives import host_collectives
+from tracelyzer._process.cut import whole_part
 from tracelyzer._process.devices import busiest_time
 from tracelyzer._process.gpu_clock import correct_gpu_clock
 from tracelyzer._process.host import HostActivity
@@ -27,6 +28,11 @@ def summarise(processes: list[Process], folder: Path) -> list[ProcessSummary]:
 def _summarise(process: Process, folder: Path, busiest: int) -> ProcessSummary:
     calls = classify_calls(process.calls, process.gpu_ops)
     ops, corrections = _on_host_clock(link_launches(process.gpu_ops, calls), calls)
+    whole_share, whole_steps = float(not process.damage.unfinished), slice(None)
+    if process.damage.unfinished and len(ops):
+        part = whole_part(ops, calls, process.spans)
+        ops, calls, whole_share = part.ops, part.calls, part.share
+        whole_steps = slice(0 if part.from_start else 1, -1)
     ops = link_streams(ops, process.stream_waits)
     on_host = host_collectives(process.spans)
     host = HostActivity(process, calls, on_host)
@@ -37,7 +43,7 @@ def _summarise(process: Process, folder: Path, busiest: int) -> ProcessSummary:
     )
     start = int(ints(ops, "start").min(initial=process.recorded[0]))
     end = int(ints(ops, "end").max(initial=process.recorded[1]))
-    maker = LaneMaker(process, calls, host, on_host, (start, end), guess)
+    maker = LaneMaker(process, calls, host, on_host, (start, end), guess, whole_steps)
     lanes, tables = maker.of_gpus(ops, corrections, busiest) if len(ops) else maker.of_host(ops)
     tables |= {"gpu_ops": ops, "calls": calls, "spans": process.spans, "counters": process.counters}
     return ProcessSummary(
@@ -47,6 +53,8 @@ def _summarise(process: Process, folder: Path, busiest: int) -> ProcessSummary:
         launches=count_launches(calls, ops),
         dropped=process.dropped,
         remarks=process.remarks,
+        damage=process.damage,
+        whole_share=whole_share,
         has_stacks=bool((process.spans["layer"] == "python").any()),
         has_host_spans=bool(
             process.spans["layer"].is_in(["operator", "python", "annotation"]).any()

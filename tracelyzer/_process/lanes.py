@@ -36,6 +36,8 @@ class LaneMaker:
     recorded: tuple[int, int]
     guess: str
     """The phase of a step that states none."""
+    whole_steps: slice
+    """A cut may have taken a part of the others."""
 
     def of_gpus(
         self, ops: pl.DataFrame, corrections: dict[int, int], busiest: int
@@ -105,7 +107,8 @@ class LaneMaker:
             find_steps(ops, self.process.spans, self.host, self.guess),
             own_times(ops, self.host),
         )
-        steps = replace(steps, table=steps.table.with_columns(pace=step_pace(steps.table, timed)))
+        table = steps.table.with_columns(pace=step_pace(steps.table, timed))
+        steps = replace(steps, table=table[self.whole_steps])
         counts = ops["thread"].drop_nulls().value_counts(normalize=True)
         threads = self._ids(
             counts.filter(pl.col("proportion") >= _LAUNCHING_SHARE)["thread"].sort()

@@ -11,6 +11,8 @@ from tracelyzer._tables import ints
 
 SYNC_KINDS = ["sync", "device_sync", "blocking_copy"]
 _LAUNCH_KINDS = ["kernel_launch", "graph_launch"]
+_CAPTURED_SHARE = 0.25
+"""Of the launches that ran. Engines run each graph's kernels once or twice before they capture."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class LaunchCounts:
     lost_graphs: int
     lost_in_tail: int
     ops_without_launch: int
+    mostly_capture: bool
+    """It records graphs and their warm-up, rather than replaying any."""
 
 
 def classify_calls(calls: pl.DataFrame, gpu_ops: pl.DataFrame) -> pl.DataFrame:
@@ -93,6 +97,7 @@ def count_launches(calls: pl.DataFrame, ops: pl.DataFrame) -> LaunchCounts:
     # Where no launch at all has its work, nothing marks the rest as a mere tail.
     body = launches.filter(~in_tail | ~pl.col("launched").any())
     graphs = body.filter(pl.col("kind") == "graph_launch")
+    captured = int(calls.select((_capturing() & (pl.col("kind") == "kernel_launch")).sum()).item())
     launchable = ops.filter(pl.col("route").ne_missing("page_migration"))
     return LaunchCounts(
         launches=len(body),
@@ -101,4 +106,5 @@ def count_launches(calls: pl.DataFrame, ops: pl.DataFrame) -> LaunchCounts:
         lost_graphs=int(graphs["lost"].sum()),
         lost_in_tail=len(launches) - len(body),
         ops_without_launch=launchable["launch_start"].null_count(),
+        mostly_capture=captured > _CAPTURED_SHARE * len(launches) and not len(graphs),
     )

@@ -11,7 +11,10 @@ from tracelyzer._process.launches import LaunchCounts
 from tracelyzer._process.pace import Pace
 from tracelyzer._process.steps import Steps
 from tracelyzer._process.store import EventStore
-from tracelyzer._tables import Origin, Remark
+from tracelyzer._tables import Damage, Origin, Remark
+
+_ENOUGH_SHARE = 0.25
+_ENOUGH_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,9 @@ class ProcessSummary:
     launches: LaunchCounts
     dropped: Counter[str]
     remarks: list[Remark]
+    damage: Damage
+    whole_share: float
+    """Of the time that a file cut short shows, that in which no GPU record is missing."""
     has_stacks: bool
     has_host_spans: bool
     engine: str | None
@@ -60,3 +66,13 @@ class ProcessSummary:
     host_time: _result.HostProcess | None
     """Only for a process without GPU work."""
     store: EventStore
+
+    @property
+    def operations(self) -> int:
+        return sum(lane.gpu.activity.ops for lane in self.lanes if lane.gpu)
+
+    @property
+    def is_remnant(self) -> bool:
+        """A cut left too little to stand for the run."""
+        steps = max(len(lane.steps.table) for lane in self.lanes)
+        return self.whole_share < _ENOUGH_SHARE and steps < _ENOUGH_STEPS

@@ -62,8 +62,10 @@ def _recording(job: Job, matches: Matches, active: list[Range]) -> tuple[list[in
     recorded = [job.recorded_by(index) for index in range(len(active))]
     starts, ends = [start for start, _ in recorded], [end for _, end in recorded]
     for index, worker in enumerate(job.workers):
-        if worker.process.launches.lost_in_tail:
+        if worker.process.launches.lost_in_tail or worker.process.damage.unfinished:
             ends[index] = max(lane.active[1] for lane in worker.process.lanes) + job.offset(index)
+        if worker.process.damage.unfinished:
+            starts[index] = min(lane.active[0] for lane in worker.process.lanes) + job.offset(index)
     # A collective cannot finish without this rank. If two did before its first operation, its
     # part in them went unrecorded.
     for kind, members in matches.circles:

@@ -1,51 +1,74 @@
-"""Writing outputs: whole or not at all, and never over a trace."""
+"""Writing outputs: all of them whole or none at all, and never over a trace."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 from uuid import uuid4
 
 from tracelyzer._errors import TraceError, os_reason
-from tracelyzer._importers import find_files
+from tracelyzer._importers.files import holds_input, is_own_output
 
 
-def check_output(path: Path, inputs: Sequence[Path]) -> None:
-    """Refuse now, before the long work, what could not or must not be written."""
+def check_output(path: Path, traces: Sequence[Path], others: Sequence[Path | None]) -> None:
+    """Refuse now, before the long work, what could not or must not be written.
+
+    Our own earlier outputs among the `traces` are not read, and may be replaced.
+    """
     try:
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         if not target.parent.is_dir():
             raise TraceError(f"cannot write {path}: the folder {path.parent} does not exist")
-        if target.is_file() and any(file.path.samefile(target) for file in find_files(inputs)):
+        inputs = [*filter(None, others), *([] if is_own_output(target) else traces)]
+        if target.is_file() and holds_input(inputs, target):
             raise TraceError(f"will not write {path}: it is part of the input")
+        if not _is_special(path) and not os.access(target.parent, os.W_OK):
+            raise TraceError(f"cannot write {path}: its folder is read-only; choose another place")
     except OSError as error:
         raise _cannot_write(path, error) from None
 
 
-def write_output(path: Path, text: str) -> None:
-    with writing(path) as file:
-        file.write(text.encode())
+class Drafts:
+    """Files that take their places together, once all are whole."""
 
+    def __init__(self) -> None:
+        self._drafts: dict[Path, Path] = {}
 
-@contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """The file takes its place only once it is whole."""
-    try:
-        if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
-            with path.open("wb") as file:
-                yield file
-            return
-        target = path.resolve()
-        partial = target.with_name(f".tracelyzer-{uuid4().hex}")
-        try:
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(target)
-        finally:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for draft in self._drafts.values():
             with suppress(OSError):
-                partial.unlink()
-    except OSError as error:
-        raise _cannot_write(path, error) from None
+                draft.unlink()
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[BinaryIO]:
+        try:
+            if _is_special(path):
+                with path.open("wb") as file:
+                    yield file
+                return
+            self._drafts[path] = path.resolve().with_name(f".tracelyzer-{uuid4().hex}")
+            with self._drafts[path].open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())  # some file systems report a full disk only now
+        except OSError as error:
+            raise _cannot_write(path, error) from None
+
+    def commit(self) -> None:
+        for path, draft in self._drafts.items():
+            try:
+                draft.replace(path.resolve())
+            except OSError as error:
+                raise _cannot_write(path, error) from None
+
+
+def _is_special(path: Path) -> bool:
+    """A device or a pipe cannot be replaced."""
+    return path.exists() and not path.is_file()
 
 
 def _cannot_write(path: Path, error: OSError) -> TraceError:

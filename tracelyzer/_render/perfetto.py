@@ -16,7 +16,7 @@ from tracelyzer._conclusions.timeline.events import Events, Source, nested, sour
 from tracelyzer._knowledge import CAUSE_NAMES
 from tracelyzer._privacy import Privacy
 from tracelyzer._process.figures import short_frame
-from tracelyzer._render.files import writing
+from tracelyzer._render.files import Drafts
 from tracelyzer._tables import THREAD_STATES, ints
 from tracelyzer._text import ranks
 from tracelyzer._version import __version__
@@ -34,10 +34,10 @@ class _Track:
     """`start`, `end`, `name` and any further keys of the format. They nest properly."""
 
 
-def export(path: Path, run: Run, privacy: Privacy) -> None:
+def export(drafts: Drafts, path: Path, run: Run, privacy: Privacy) -> None:
     """A name that ends in .gz is compressed."""
     with (
-        writing(path) as plain,
+        drafts.writing(path) as plain,
         GzipFile("", "wb", 3, plain, 0) if path.suffix == ".gz" else nullcontext(plain) as file,
     ):
         head = {"tracelyzer_version": __version__, "displayTimeUnit": "ns"}

@@ -2,7 +2,8 @@
 
 import os
 import webbrowser
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,26 +11,28 @@ import click
 from msgspec.structs import replace
 
 from tracelyzer._comparison.document import Comparison
+from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._options import STDOUT, Outputs
 from tracelyzer._privacy import without_homes
 from tracelyzer._render import comparison, html, markdown, phrases, terminal
-from tracelyzer._render.files import write_output
+from tracelyzer._render.files import Drafts
 from tracelyzer._result import Result
 
 _Document = TypeVar("_Document", Result, Comparison)
 
 
-def publish(result: Result, outputs: Outputs) -> None:
-    _publish(result, outputs, html.render, markdown.render, terminal.show)
+def publish(result: Result, outputs: Outputs, drafts: Drafts) -> None:
+    _publish(result, outputs, drafts, html.render, markdown.render, terminal.show)
 
 
-def publish_comparison(found: Comparison, outputs: Outputs) -> None:
-    _publish(found, outputs, comparison.page, comparison.ticket, comparison.show)
+def publish_comparison(found: Comparison, outputs: Outputs, drafts: Drafts) -> None:
+    _publish(found, outputs, drafts, comparison.page, comparison.ticket, comparison.show)
 
 
 def _publish(
     result: _Document,
     outputs: Outputs,
+    drafts: Drafts,
     page: Callable[[_Document], str],
     ticket: Callable[[_Document], str],
     show: Callable[[_Document, str | None, bool], None],
@@ -44,15 +47,29 @@ def _publish(
         (outputs.markdown, ticket),
     ]
     documents = {path: render(result) for path, render in renderers if path}
-    for path, text in documents.items():
-        if path == STDOUT:
-            click.echo(text.encode(), nl=False)
-        else:
-            write_output(path, text)
+    for path in (path for path in documents if path != STDOUT):
+        with drafts.writing(path) as file:
+            file.write(documents[path].encode())
+    if STDOUT in documents:
+        with _printing():
+            click.echo(documents[STDOUT].encode(), nl=False)
+    drafts.commit()
     shown = None if outputs.report == STDOUT else without_homes(str(outputs.report))
-    show(result, shown, STDOUT in documents)
+    with _printing():
+        show(result, shown, STDOUT in documents)
     if outputs.open_report and not _opened(outputs.report):
         click.echo("Warning: found no browser to open the report in.", err=True)
+
+
+@contextmanager
+def _printing() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # the reader has had enough, which click answers quietly
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again as it exits
+        raise TraceError(f"cannot write to standard output: {os_reason(error)}") from None
 
 
 def _context(text: str) -> str | None:

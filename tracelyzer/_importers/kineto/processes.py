@@ -1,24 +1,15 @@
-"""Reads a PyTorch profiler (Kineto) trace into the common tables."""
+"""Fills the common tables from the events of one process."""
 
 from collections import Counter
 from dataclasses import replace
-from typing import BinaryIO
+from typing import Any
 
 import polars as pl
 
 from tracelyzer import _tables
-from tracelyzer._errors import NotATraceError, TraceError
-from tracelyzer._importers.json_pieces import PIECE_BYTES, BadPiece, EventPieces
-from tracelyzer._importers.kineto_events import COMMS_COLUMNS, Event, EventColumns, Role
-from tracelyzer._importers.kineto_header import (
-    base_time,
-    decode_header,
-    group_ranks,
-    read_origin,
-)
-from tracelyzer._importers.kineto_shapes import operator_costs
-from tracelyzer._importers.numbers import integer
-from tracelyzer._intervals import NONE
+from tracelyzer._importers.kineto.events import COMMS_COLUMNS, Role
+from tracelyzer._importers.kineto.header import group_ranks, read_origin
+from tracelyzer._importers.kineto.shapes import operator_costs
 from tracelyzer._tables import Process, conform, ints
 
 _LAYERS = {
@@ -37,32 +28,21 @@ _ELEMENT_BYTES = {
     **dict.fromkeys(["Float", "Int"], 4),
     **dict.fromkeys(["Double", "Long"], 8),
 }
-_ZERO_IS_FAR_NS = 60 * 10**9
 
 
-def read_kineto(stream: BinaryIO, label: str, piece_bytes: int = PIECE_BYTES) -> Process:
-    pieces = EventPieces(stream, Event, piece_bytes)
-    columns = EventColumns()
-    for piece in pieces:
-        if isinstance(piece, BadPiece):
-            _refuse_piece(piece, is_bare_array=pieces.envelope.strip() == b"[", columns=columns)
-        else:
-            columns.add(piece)
-    header = decode_header(pieces.envelope)
-    dropped: Counter[str] = Counter()
-    raw = _timed_tables(columns, base_time(header), dropped)
-    if not any(len(raw[name]) for name in ("spans", "calls", "gpu_ops")):
-        _refuse_empty(columns)
-    dropped["in a form that is not read"] = int(columns.role_counts[Role.UNSUPPORTED])
-    dropped["of unknown categories"] = int(columns.role_counts[Role.FOREIGN])
-
-    signatures = _describe(columns.signatures())
+def build_process(
+    raw: dict[str, pl.DataFrame],
+    signatures: pl.DataFrame,
+    header: dict[str, Any],
+    label: str,
+    pid: int | None,
+) -> Process:
+    """`signatures` are those of `describe`."""
     gpu_ops = _with_comms(_named(raw["gpu_ops"], signatures), raw["comms"])
     costs = operator_costs(_named(raw["shapes"], signatures))
     gpu_ops = _with_costs(gpu_ops, costs)
     calls = _named(raw["calls"], signatures)
-    _refuse_merged(calls)
-    origin = read_origin(header, label, _host_pid(signatures), _stated_groups(gpu_ops))
+    origin = read_origin(header, label, pid, _stated_groups(gpu_ops))
     threads = signatures.select("thread", "row_stream").drop_nulls().unique()
     return Process(
         origin=replace(origin, thread_ids=dict(threads.iter_rows())),
@@ -76,48 +56,11 @@ def read_kineto(stream: BinaryIO, label: str, piece_bytes: int = PIECE_BYTES) ->
             raw["stream_waits"].with_columns(on_device="device"), _tables.STREAM_WAITS
         ).drop_nulls(),
         counters=_counters(raw["memory"]),
-        dropped=+dropped,
+        dropped=Counter(),
     )
 
 
-def _refuse_piece(piece: BadPiece, is_bare_array: bool, columns: EventColumns) -> None:
-    if is_bare_array and not columns.role_counts.any() and b'"ph"' not in piece.text:
-        raise NotATraceError("is not a list of trace events")
-    raise TraceError(f"cannot read the events from byte {piece.offset:,} on: {piece.reason}")
-
-
-def _refuse_empty(columns: EventColumns) -> None:
-    if columns.role_counts[Role.UNSUPPORTED]:
-        raise TraceError("its spans are begin and end pairs, which this version does not read")
-    if columns.role_counts[Role.FOREIGN]:
-        raise NotATraceError("is a trace from another tool: it has no PyTorch or GPU events")
-    raise TraceError("nothing was recorded; check that the profiler was on while the work ran")
-
-
-def _refuse_merged(calls: pl.DataFrame) -> None:
-    """Correlation numbers repeat between processes, so a merged file would be misread."""
-    owners = calls.select("pid", "correlation").drop_nulls().unique()
-    if owners["correlation"].is_duplicated().any():
-        raise TraceError("holds several processes merged into one file; give each rank's own file")
-
-
-def _timed_tables(
-    columns: EventColumns, base: int, dropped: Counter[str]
-) -> dict[str, pl.DataFrame]:
-    """The raw tables on the wall clock, without the events that have no time."""
-    tables = {name: table.finish() for name, table in columns.tables.items()}
-    # The profiler writes zero for a time that it lost, but a trace may also begin at zero.
-    near_zero = pl.col("start").is_between(1, _ZERO_IS_FAR_NS).any()
-    begins_at_zero = any(table.select(near_zero).item() for table in tables.values())
-    timed = (pl.col("start") != NONE) & (pl.col("end" if begins_at_zero else "start") != 0)
-    kept = {name: table.filter(timed) for name, table in tables.items()}
-    dropped["without a time"] = sum(
-        len(tables[name]) - len(kept[name]) for name in ("spans", "calls", "gpu_ops")
-    )
-    return {name: table.with_columns(pl.col("start", "end") + base) for name, table in kept.items()}
-
-
-def _describe(signatures: pl.DataFrame) -> pl.DataFrame:
+def describe(signatures: pl.DataFrame) -> pl.DataFrame:
     """What follows from a signature alone."""
     role, name = pl.col("role"), pl.col("name")
     route = pl.coalesce(
@@ -137,7 +80,7 @@ def _describe(signatures: pl.DataFrame) -> pl.DataFrame:
         # On GPU rows, pid is the device and tid the stream, formerly written "stream 7".
         row_device=pl.col("pid").str.extract(r"(\d+)$").cast(pl.Int64, strict=False),
         row_stream=pl.col("tid").str.extract(r"(\d+)$").cast(pl.Int64, strict=False),
-    ).drop("tid")
+    ).drop("tid", "edge")
 
 
 def _named(table: pl.DataFrame, signatures: pl.DataFrame) -> pl.DataFrame:
@@ -195,12 +138,6 @@ def _counters(memory: pl.DataFrame) -> pl.DataFrame:
         ["allocated_bytes", "reserved_bytes"], index=["start", "device"], variable_name="name"
     )
     return conform(readings.rename({"start": "time"}), _tables.COUNTERS).drop_nulls()
-
-
-def _host_pid(signatures: pl.DataFrame) -> int | None:
-    on_host = [Role.CALL, Role.OPERATOR, Role.ANNOTATION, Role.PYTHON]
-    pids = signatures.filter(pl.col("role").is_in([role.value for role in on_host]))["pid"]
-    return integer(pids[0]) if len(pids) else None
 
 
 def _recorded(raw: dict[str, pl.DataFrame]) -> tuple[int, int]:

@@ -6,9 +6,6 @@ Writers differ and users add their own keys, so a value of the wrong shape count
 import re
 from typing import Any
 
-import msgspec
-
-from tracelyzer._errors import TraceError
 from tracelyzer._importers.numbers import MAX_RANKS, MAX_TIME_NS, integer
 from tracelyzer._tables import Origin, Profiler
 
@@ -28,15 +25,6 @@ _KINETO = Profiler(
     python_event_ns=430,  # from benchmarks/profiler_cost.py
     operator_event_ns=460,
 )
-
-
-def decode_header(envelope: bytes) -> dict[str, Any]:
-    try:
-        header = msgspec.json.decode(envelope.decode(errors="replace"))
-    except (msgspec.DecodeError, RecursionError) as error:
-        reason = re.sub(r" \(byte \d+\)", "", str(error))
-        raise TraceError(f"the JSON around the event list is invalid: {reason}") from None
-    return header if isinstance(header, dict) else {}
 
 
 def base_time(header: dict[str, Any]) -> int:
@@ -88,7 +76,7 @@ def group_ranks(listed: object, size: object) -> tuple[int, ...]:
     if not isinstance(listed, list | str):
         return ()
     text = str(listed)
-    ranks = [int(rank) for rank in re.findall(r"\d{1,7}", text.partition("...")[0])]
+    ranks = [int(rank) for rank in re.findall(r"(\d{1,7})(?:\.0)?", text.partition("...")[0])]
     count = integer(size, MAX_RANKS) or 0
     if not ranks:
         return tuple(range(count))  # the default group is written as an empty list

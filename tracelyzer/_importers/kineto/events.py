@@ -6,6 +6,7 @@ is reduced to two times and the number of its signature: all that it shares with
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum, auto
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -15,8 +16,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tracelyzer._errors import TraceError
-from tracelyzer._importers.kineto_shapes import SHAPED_OPERATORS
+from tracelyzer._importers.json_repair import repaired_value
+from tracelyzer._importers.kineto.shapes import SHAPED_OPERATORS
 from tracelyzer._importers.numbers import integer
 from tracelyzer._intervals import NONE, Floats, Ints
 
@@ -51,6 +52,7 @@ class Role(IntEnum):
     MEMSET = auto()
     STREAM_WAIT = auto()
     MEMORY = auto()
+    PROCESS_NAME = auto()
 
 
 _SPAN_ROLES = {
@@ -77,6 +79,9 @@ _NAMED_ROLES = {
     ("cpu_op", "record_param_comms"): Role.COMMS_OPERATOR,
     **{("cpu_op", name): Role.SHAPED_OPERATOR for name in SHAPED_OPERATORS},
 }
+_POINT_ROLES = {("i", "[memory]"): Role.MEMORY, ("M", "process_name"): Role.PROCESS_NAME}
+_EDGES = {"B": 1, "E": -1}
+_SEPARATORS = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 
 _Fields = dict[str, tuple[str, type]]
 """Column name to the argument's key and type."""
@@ -115,8 +120,10 @@ _MEMORY: _Fields = {
     "allocated_bytes": ("Total Allocated", int),
     "reserved_bytes": ("Total Reserved", int),
 }
+_PROCESS_NAME: _Fields = {"label": ("name", str), "rank": ("rank", int)}
 _MAX_MICROSECONDS = 2.3e15  # the year 2042; with a base time added it still fits int64
 _SPELLINGS_KEPT = 100_000
+_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Signature(NamedTuple):
@@ -124,6 +131,8 @@ class Signature(NamedTuple):
     name: str
     pid: str
     tid: str
+    edge: int
+    """1 for an event that begins a span, -1 for one that ends it, else 0."""
 
 
 _Spelling = tuple[str, str | None, Id, Id, Id]
@@ -136,6 +145,7 @@ class _Signatures(dict[_Spelling, int]):
     def __init__(self) -> None:
         self.numbers: dict[Signature, int] = {}
         self.roles = bytearray()
+        self.is_edge = bytearray()
 
     def __missing__(self, spelling: _Spelling) -> int:
         if len(self) > _SPELLINGS_KEPT:  # object addresses make names without end
@@ -143,22 +153,33 @@ class _Signatures(dict[_Spelling, int]):
         phase, category, raw_name, pid, tid = spelling
         name = re.sub(r" at 0x[0-9a-fA-F]+", "", str(raw_name or ""))
         role = _role(phase, (category or "").lower(), name, pid)
-        signature = Signature(role, name, str(pid), str(tid))
+        if role is Role.PYTHON and not name.isprintable():
+            name = _with_separators(name)
+        signature = Signature(role, name, _id(pid), _id(tid), _EDGES.get(phase, 0))
         number = self[spelling] = self.numbers.setdefault(signature, len(self.numbers))
         if number == len(self.roles):
             self.roles.append(role)
+            self.is_edge.append(phase in _EDGES)
         return number
 
 
+def _id(value: Id) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _with_separators(frame: str) -> str:
+    """An unescaped Windows path can be valid JSON, in which "\\nn" begins with a line break."""
+    path, found, function = frame.partition(".py(")
+    return path.translate(_SEPARATORS) + found + function if found else frame
+
+
 def _role(phase: str, category: str, name: str, pid: Id) -> Role:
-    if phase == "X" and not category:  # the legacy profiler
+    if phase in ("X", "B") and not category:  # the legacy profiler
         legacy = {"CPU functions": Role.OPERATOR, "CUDA functions": Role.UNSUPPORTED}
         return legacy.get(str(pid), Role.FOREIGN)
-    if phase == "X":
+    if phase in ("X", "B"):
         return _NAMED_ROLES.get((category, name), _SPAN_ROLES.get(category, Role.FOREIGN))
-    if phase == "B":
-        return Role.UNSUPPORTED if category in _SPAN_ROLES else Role.FOREIGN
-    return Role.MEMORY if phase == "i" and name == "[memory]" else Role.IGNORED
+    return _POINT_ROLES.get((phase, name), Role.IGNORED)
 
 
 class _Table:
@@ -173,6 +194,7 @@ class _Table:
             rename={column: key for column, (key, _) in fields.items()},
             gc=False,
         )
+        self.repaired = 0
         self._absent = arguments()
         self._decoder = msgspec.json.Decoder(list[arguments | None])  # type: ignore[valid-type]
         self._parts: list[pl.DataFrame] = []
@@ -186,15 +208,24 @@ class _Table:
         self._parts.append(pl.DataFrame(part))
 
     def _arguments(self, events: list[Event]) -> list[pl.Series]:
+        texts = list(map(attrgetter("args"), events))
         try:
-            decoded = self._decoder.decode(b"[%b]" % b",".join(map(attrgetter("args"), events)))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise TraceError(f"an event's arguments are invalid: {error}") from None
+            decoded = self._decoder.decode(b"[%b]" % b",".join(texts))
+        except _UNDECODABLE:
+            decoded = list(map(self._one, texts))
         arguments = [self._absent if one is None else one for one in decoded]
         return [
             _column(name, list(map(attrgetter(name), arguments)), kind)
             for name, (_, kind) in self._fields.items()
         ]
+
+    def _one(self, text: bytes) -> Any:
+        with suppress(*_UNDECODABLE):
+            return self._decoder.decode(b"[%b]" % text)[0]
+        self.repaired += 1
+        with suppress(*_UNDECODABLE):
+            return self._decoder.decode(msgspec.json.encode([repaired_value(bytes(text))]))[0]
+        return None
 
     def finish(self) -> pl.DataFrame:
         parts, self._parts = self._parts, []
@@ -213,14 +244,14 @@ def _column(name: str, values: list[object], kind: type) -> pl.Series:
 
 
 class EventColumns:
-    """Every table has `signature`, `start` and `end`. `start` is NONE without a usable time."""
+    """Every table has `row`, `signature`, `start` and `end`. `start` is NONE without a time."""
 
     def __init__(self) -> None:
         self._signatures = _Signatures()
         self.role_counts = np.zeros(max(Role) + 1, np.int64)
         spans = [Role.ANNOTATION, Role.OPERATOR, Role.COMMS_OPERATOR, Role.PYTHON, Role.PROFILER]
         spans.append(Role.SHAPED_OPERATOR)
-        self.tables = {
+        self._tables = {
             "spans": _Table(spans, {}),
             "windows": _Table([Role.WINDOW], {}),
             "calls": _Table([Role.CALL], _CORRELATION),
@@ -229,25 +260,46 @@ class EventColumns:
             "shapes": _Table([Role.SHAPED_OPERATOR], _SHAPES),
             "stream_waits": _Table([Role.STREAM_WAIT], _PLACE | _WAIT),
             "memory": _Table([Role.MEMORY], _MEMORY),
+            "names": _Table([Role.PROCESS_NAME], _PROCESS_NAME),
         }
+        self._edges = _Table([], {})
         self.add([])
 
     def add(self, events: list[Event]) -> None:
         numbers = map(self._signatures.__getitem__, map(_spelling, events))
         signature = np.fromiter(numbers, np.int32, len(events))
         role = np.array(self._signatures.roles, np.uint8)[signature]
+        first = int(self.role_counts.sum())
         self.role_counts += np.bincount(role, minlength=len(self.role_counts))
         start = _nanoseconds(np.fromiter(map(attrgetter("ts"), events), np.float64, len(events)))
         duration = _nanoseconds(
             np.fromiter(map(attrgetter("dur"), events), np.float64, len(events))
         )
-        end = start + np.maximum(duration, 0)
-        columns: dict[str, NDArray[Any]] = {"signature": signature, "start": start, "end": end}
-        for table in self.tables.values():
+        columns: dict[str, NDArray[Any]] = {
+            "row": np.arange(first, first + len(events)).astype(np.uint32),
+            "signature": signature,
+            "start": start,
+            "end": start + np.maximum(duration, 0),
+        }
+        for table in self._tables.values():
             table.add(events, np.flatnonzero(table.takes[role]), columns)
+        is_edge = np.array(self._signatures.is_edge, np.uint8)[signature]
+        self._edges.add(events, np.flatnonzero(is_edge), columns)
+
+    @property
+    def repaired(self) -> int:
+        return sum(table.repaired for table in self._tables.values())
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {name: table.finish() for name, table in self._tables.items()}
+
+    def edges(self) -> pl.DataFrame:
+        """The events that begin or end a span, of whatever role."""
+        return self._edges.finish()
 
     def signatures(self) -> pl.DataFrame:
-        schema = {"role": pl.UInt8, "name": pl.String, "pid": pl.String, "tid": pl.String}
+        types = [pl.UInt8, pl.String, pl.String, pl.String, pl.Int8]
+        schema = dict(zip(Signature._fields, types, strict=True))
         return pl.DataFrame(list(self._signatures.numbers), schema, orient="row")
 
 

@@ -1,0 +1,107 @@
+"""Damages traces and archives at random: `python -m tests.fuzz SECONDS [SEED]`.
+
+Any input must give a result or a TraceError. JSON must also give the same for any piece size, and
+lose no event that the damage did not touch or border.
+"""
+
+import gzip
+import random
+import sys
+import time
+import zipfile
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import tracelyzer
+from tests import rewriting
+from tests.simulator import Scenario, simulate
+from tracelyzer._render import html
+
+SCRAPS = [b'"', b"\\", b"{", b"}", b"[", b"]", b",", b":", b"\n", b"\xff", b"\0" * 9, b"},{"]
+SCRAPS += [b"N/A", b"null", b"-", b"1e999", b"9" * 30, b'"ph":', b"\\ud800", b'""', b"[]", b"-1"]
+DOCUMENTS = [
+    rewriting.in_profilers_order(trace)
+    for trace in simulate(Scenario(tp=2, steps=3, layers=1, collective_arguments=True)).traces
+]
+
+
+def damaged(data, chance, first=0):
+    data = bytearray(data)
+    at = chance.randrange(first, len(data))
+    other = chance.randrange(len(data))
+    length = chance.choice([0, 0, 1, 1, 2, 10, 40])
+    data[at : at + length] = chance.choice([*SCRAPS, b"", data[other : other + 30]])
+    return bytes(data)
+
+
+def read(text, size):
+    try:
+        found = rewriting.read_text(text, piece_bytes=size)
+    except tracelyzer.TraceError:
+        return None
+    return [(len(one.gpu_ops) + len(one.calls) + len(one.spans), one.damage) for one in found]
+
+
+def layout_of(chance):
+    return chance.choice([{}, {"indent": 1}, {"separators": (",", ":")}, {"sort_keys": True}])
+
+
+def check_json(chance):
+    text = rewriting.text_of(DOCUMENTS[0], **layout_of(chance))
+    ((events, _),) = read(text, 1 << 20)
+    text = damaged(text, chance, first=text.index(b"traceEvents") + 20)
+    found = read(text, 1 << 20)
+    assert found == read(text, chance.choice([1, 50, 700]))
+    assert found, "one fault made the whole file useless"
+    assert sum(number for number, _ in found) >= events - 2
+
+
+def check_whole(chance):
+    documents = [chance.choice([one, one, rewriting.as_pairs(one)]) for one in DOCUMENTS]
+    if chance.random() < 0.3:
+        documents = [rewriting.merged(DOCUMENTS, chance.choice(["labelled", "offset", "joined"]))]
+    members = {}
+    for number, document in enumerate(documents):
+        text = rewriting.text_of(document, **layout_of(chance))
+        for _ in range(chance.choice([0, 1, 5, 30])):
+            text = damaged(text, chance)
+        members[f"{number}.json"] = text[: chance.choice([None, chance.randrange(len(text))])]
+    data = chance.choice(
+        [
+            rewriting.tarred(members),
+            gzip.compress(rewriting.tarred(members), mtime=0),
+            rewriting.zipped(
+                members, chance.choice([0, 8, zipfile.ZIP_BZIP2]), chance.random() < 0.5
+            ),
+        ]
+    )
+    for _ in range(chance.choice([0, 0, 1, 3])):
+        edge = chance.choice([data[:200], data[-200:], data])
+        data = data.replace(edge, damaged(edge, chance), 1)
+    with TemporaryDirectory() as folder:
+        Path(folder, "a").write_bytes(
+            data[: chance.choice([None, None, chance.randrange(len(data))])]
+        )
+        try:
+            html.render(tracelyzer.analyze(folder, jobs=1))
+        except tracelyzer.TraceError as error:
+            assert "temporary folder" not in str(error)  # noqa: PT017
+
+
+def check(seed):
+    (check_json if seed % 4 else check_whole)(random.Random(seed))
+
+
+if __name__ == "__main__":
+    deadline, first = time.monotonic() + float(sys.argv[1]), int([*sys.argv, 0][2])
+    for seed in count(first):
+        if time.monotonic() > deadline:
+            print(f"Tried {seed - first} seeds.")
+            break
+        try:
+            check(seed)
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            print(f"Seed {seed}: {error!r}"[:200], flush=True)

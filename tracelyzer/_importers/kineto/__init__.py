@@ -1,0 +1,93 @@
+"""Reads a PyTorch profiler (Kineto) trace into the common tables."""
+
+from collections import Counter
+from dataclasses import replace
+
+import polars as pl
+
+from tracelyzer._errors import NotATraceError, TraceError
+from tracelyzer._importers.content import Readable
+from tracelyzer._importers.json_pieces import PIECE_BYTES, Document, documents
+from tracelyzer._importers.kineto.events import Event, EventColumns, Role
+from tracelyzer._importers.kineto.header import base_time
+from tracelyzer._importers.kineto.merged import as_merged, split_merged
+from tracelyzer._importers.kineto.pairs import with_ends
+from tracelyzer._importers.kineto.processes import build_process, describe
+from tracelyzer._intervals import NONE
+from tracelyzer._limits import Limits
+from tracelyzer._tables import Damage, Process, ints
+
+_WORK = ("spans", "calls", "gpu_ops")
+_ZERO_IS_FAR_NS = 60 * 10**9
+
+
+def read_kineto(
+    stream: Readable, label: str, limits: Limits, piece_bytes: int = PIECE_BYTES
+) -> list[Process]:
+    processes: list[Process] = []
+    for document in documents(stream, Event, limits, piece_bytes):
+        if found := _read_document(document, label, refuse_empty=not processes):
+            processes += found
+        else:
+            processes[-1].damage.cut |= document.damage.cut
+    return processes
+
+
+def _read_document(document: Document[Event], label: str, refuse_empty: bool) -> list[Process]:
+    columns, damage = EventColumns(), document.damage
+    for events in document:
+        if document.is_bare and events and not (columns.role_counts.any() or events[0].ph):
+            raise NotATraceError("is not a list of trace events")
+        columns.add(events)
+    damage.repaired += columns.repaired
+    dropped: Counter[str] = Counter()
+    signatures = columns.signatures()
+    raw = with_ends(columns.tables(), columns.edges(), signatures, dropped)
+    names = raw.pop("names")
+    raw = _on_wall_clock(raw, base_time(document.header), dropped)
+    if not any(len(raw[name]) for name in _WORK):
+        if refuse_empty:
+            raise _why_empty(columns, damage)
+        return []
+    dropped["in a form that is not read"] = int(columns.role_counts[Role.UNSUPPORTED])
+    dropped["of unknown categories"] = int(columns.role_counts[Role.FOREIGN])
+
+    parts = split_merged(raw, names, signatures, seams=damage.unreadable)
+    described, processes = describe(signatures), []
+    for part in parts:
+        process = build_process(part.tables, described, document.header, label, part.pid)
+        unfinished = damage.unfinished and not _is_closed(part.tables)
+        own = Damage(cut=damage.cut, unfinished=unfinished)
+        processes.append(replace(process, damage=own))
+    damage.unfinished = processes[-1].damage.unfinished  # the file's counts are given once
+    processes[-1] = replace(processes[-1], damage=damage, dropped=+dropped)
+    return as_merged(processes, parts) if parts[0].is_merged else processes
+
+
+def _why_empty(columns: EventColumns, damage: Damage) -> TraceError:
+    if columns.role_counts[Role.FOREIGN]:
+        return NotATraceError("is a trace from another tool: it has no PyTorch or GPU events")
+    if damage.cut:
+        return TraceError("is cut short before its first whole event; copy or capture it again")
+    if damage.unreadable:
+        return TraceError("none of its events is readable")
+    return TraceError("nothing was recorded; check that the profiler was on while the work ran")
+
+
+def _on_wall_clock(
+    tables: dict[str, pl.DataFrame], base: int, dropped: Counter[str]
+) -> dict[str, pl.DataFrame]:
+    """Without the events that have no time."""
+    # The profiler writes zero for a time that it lost, but a trace may also begin at zero.
+    near_zero = pl.col("start").is_between(1, _ZERO_IS_FAR_NS).any()
+    begins_at_zero = any(table.select(near_zero).item() for table in tables.values())
+    timed = (pl.col("start") != NONE) & (pl.col("end" if begins_at_zero else "start") != 0)
+    kept = {name: table.filter(timed) for name, table in tables.items()}
+    dropped["without a time"] = sum(len(tables[name]) - len(kept[name]) for name in _WORK)
+    return {name: table.with_columns(pl.col("start", "end") + base) for name, table in kept.items()}
+
+
+def _is_closed(raw: dict[str, pl.DataFrame]) -> bool:
+    """The profiler writes its own window after all the work."""
+    last = {name: ints(table, "row").max(initial=NONE) for name, table in raw.items()}
+    return bool(last["windows"] > max(last[name] for name in _WORK) and len(raw["gpu_ops"]))

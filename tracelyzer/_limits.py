@@ -1,0 +1,60 @@
+"""Bounds on an input, which keep a corrupt or hostile file from filling the memory or the disk."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from tracelyzer import _text
+from tracelyzer._errors import LimitError
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_ANY_RATIO_BYTES = 256 * 10**6
+"""So little unpacks quickly, however well it was compressed."""
+_EXCESS = {
+    "size": "unpacks to over {}",
+    "ratio": "unpacks to over {} times its size",
+    "members": "has over {} members",
+    "nesting": "has over {} layers of archives and compression",
+    "event": "has an event or other value of over {}",
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    size: int = 200 * 10**9
+    ratio: int = 500
+    members: int = 100_000
+    nesting: int = 8
+    event: int = 64 * 10**6
+
+    @classmethod
+    def parse(cls, chosen: Mapping[str, int | str]) -> Self:
+        """Raises ValueError, with a message for the user."""
+        values = {}
+        for name, value in chosen.items():
+            if name not in _EXCESS:
+                raise ValueError(f"the limits are {_text.listing(list(_EXCESS))}, not {name!r}")
+            found = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([kmgt]?)b?", str(value).lower())
+            values[name] = round(float(found[1]) * _UNITS[found[2]]) if found else 0
+            if values[name] < 1:
+                raise ValueError(f"a limit is given like size=500GB or ratio=2000, not {value!r}")
+        return cls(**values)
+
+    def allowance(self, packed_bytes: int) -> int:
+        """What the ratio lets a file of this size unpack to."""
+        return max(_ANY_RATIO_BYTES, self.ratio * packed_bytes)
+
+    def check_unpacked(self, unpacked_bytes: int, allowance: int) -> None:
+        if unpacked_bytes > self.size:
+            raise self.exceeded("size")
+        if unpacked_bytes > allowance:
+            raise self.exceeded("ratio")
+
+    def exceeded(self, name: str) -> LimitError:
+        value = asdict(self)[name]
+        amount = _text.size(value) if name in ("size", "event") else f"{value:,}"
+        return LimitError(
+            f"{_EXCESS[name].format(amount)}; if you trust it, raise the limit with "
+            f"--limit {name}=NUMBER"
+        )

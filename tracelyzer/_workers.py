@@ -1,0 +1,102 @@
+"""Worker processes, none of which outlives the work, however it ends."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from tracelyzer._errors import TraceError
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+_MOST_WORKERS = 16
+_CHECK_S = 0.2
+
+
+def in_parallel(
+    work: Callable[[Task], Outcome],
+    tasks: Sequence[Task],
+    done: Callable[[Task, Outcome], None],
+    workers: int,
+    capped: bool,
+    folder: Path,
+) -> None:
+    """`capped` keeps the workers within the cores. `folder` is where their programs write."""
+    # Unlike multiprocessing, loky neither forks polars' threads nor imports the caller's script.
+    import loky
+
+    if capped:
+        workers = min(workers, loky.cpu_count(), _MOST_WORKERS)
+    one_thread = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    pool = loky.ProcessPoolExecutor(
+        workers, env=one_thread, initializer=_begin, initargs=(os.getpid(),)
+    )
+    try:
+        with _interrupts_held():
+            futures = {pool.submit(work, task): task for task in tasks}
+        finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
+        for future in futures:
+            future.add_done_callback(finished.put)
+        while futures:
+            with suppress(Empty):  # polars' handler of Ctrl-C restarts a wait that has no end
+                future = finished.get(timeout=_CHECK_S)
+                done(futures.pop(future), future.result())
+    except loky.BrokenProcessPool:
+        _stop_programs(folder)
+        raise TraceError(
+            "a worker process died, perhaps for lack of memory; try again with --jobs 1"
+        ) from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Ctrl-C reaches the whole process group, and only the parent should answer it.
+
+    Workers inherit the mask, so it also shields them while they start.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _begin(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+
+
+def _follow(parent: int) -> None:
+    """A parent that is killed outright cannot stop its workers."""
+    import psutil
+
+    with suppress(psutil.Error):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_CHECK_S)
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.kill()
+    os._exit(1)
+
+
+def _stop_programs(folder: Path) -> None:
+    """The nsys of a dead worker is nobody's child, but names a file in our private folder."""
+    import psutil
+
+    for process in psutil.process_iter(["cmdline"]):
+        if any(word.startswith(f"{folder}{os.sep}") for word in process.info["cmdline"] or ()):
+            with suppress(psutil.Error):
+                process.kill()
