@@ -1,7 +1,7 @@
 """Damages traces and archives at random: `python -m tests.fuzz SECONDS [SEED]`.
 
 Any input must give a result or a TraceError. JSON must also give the same for any piece size, and
-lose no event that the damage did not touch or border.
+lose no event but those at the damage, unless it says that it is unfinished.
 """
 
 import gzip
@@ -54,7 +54,7 @@ def check_json(chance):
     found = read(text, 1 << 20)
     assert found == read(text, chance.choice([1, 50, 700]))
     assert found, "one fault made the whole file useless"
-    assert sum(number for number, _ in found) >= events - 2
+    assert sum(number for number, _ in found) >= events - 2 or found[-1][1].unfinished
 
 
 def check_whole(chance):
@@ -90,7 +90,7 @@ def check_whole(chance):
 
 
 def check(seed):
-    (check_json if seed % 4 else check_whole)(random.Random(seed))
+    (check_json if seed % 10 else check_whole)(random.Random(seed))
 
 
 if __name__ == "__main__":

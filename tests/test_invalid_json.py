@@ -3,9 +3,10 @@
 import pytest
 
 import tracelyzer
+from tests import fuzz
 from tests.builder import ALL_REDUCE, Trace
 from tests.reading import verdict, warnings
-from tests.rewriting import essence, read_text, text_of
+from tests.rewriting import essence, in_profilers_order, read_text, text_of
 from tests.simulator import Scenario, simulate
 from tracelyzer._importers import json_pieces
 from tracelyzer._tables import Damage
@@ -132,8 +133,17 @@ def test_ranks_that_wrote_over_each_other_are_refused():
 
 
 def test_the_tail_of_a_longer_file_that_was_overwritten_is_left_out(tmp_path):
-    (short,), (long,) = (simulate(Scenario(tp=1, steps=steps)).traces for steps in (8, 12))
+    short, long = (
+        in_profilers_order(simulate(Scenario(tp=1, steps=steps)).traces[0]) for steps in (8, 12)
+    )
+    (tmp_path / "b.json").write_bytes(text_of(short))
     (path := tmp_path / "a.json").write_bytes(text_of(short) + text_of(long)[len(text_of(short)) :])
     result = tracelyzer.analyze(path)
-    assert essence(result) == essence(tracelyzer.analyze(short.write(tmp_path / "b.json")))
+    assert essence(result) == essence(tracelyzer.analyze(tmp_path / "b.json"))
     assert "trailing_text" in warnings(result)
+
+
+@pytest.mark.parametrize("first", range(0, 120, 30))
+def test_random_damage(first):
+    for seed in range(first, first + 30):
+        fuzz.check(seed)

@@ -25,7 +25,6 @@ _GUESS_BYTES = 1 << 16
 _KEY_BYTES = 4096
 _MOST_KEYS = 10_000
 _MOST_UNREADABLE = 50_000
-_MOST_LANDMARKS = 10_000
 _EVENT_BYTES = 400
 """Typical; it turns unreadable text into a number of events."""
 _LONGEST_REPAIR = 1 << 20
@@ -46,18 +45,22 @@ _LANDMARK = re.compile(
     rb"|(?P<close>\](?=\s*+(?:,|\}\s*+\{)\s*+%b))"
     rb"|(?P<last>\](?=\s*+\}?\s*+\Z))" % _TOP_KEY
 )
+_PHASE = re.compile(rb'"ph"\s*+:')
+_AN_EVENT = re.compile(rb'(?=\{\s*+"(?:ph|args|name)"\s*+:)')
+_A_DOCUMENT = re.compile(rb'(?=\s*+(?:\{\s*+%b|\[\s*+\{\s*+"))' % _TOP_KEY)
 _OF_THE_HOST = re.compile(rb'"cat"\s*+:\s*+"(?:python_function|cpu_op|user_annotation|ac2g)"')
 _NOT_A_TRACE = 'has no "traceEvents" list, so it is not a PyTorch profiler trace'
 
 
 class Document(Generic[Event]):
-    """Iterate over it for the events. `header` and `damage` are complete only afterwards."""
+    """Iterate over it for the events. Only afterwards are the attributes complete."""
 
     def __init__(self, text: JsonText, event_type: type[Event]) -> None:
         self._text = text
         self._one = msgspec.json.Decoder(event_type, strict=False)
         self._many = msgspec.json.Decoder(list[event_type], strict=False)  # type: ignore[valid-type]
         self.is_bare = text.next_byte() == b"["  # as the legacy profiler writes
+        self.is_last = False
         self.header: dict[str, object] = {}
         self.damage = Damage()
         self._read = 0
@@ -75,6 +78,10 @@ class Document(Generic[Event]):
         except EOFError:
             self._text.at = len(self._text.data)
             self.damage.cut = True
+        if not self._text.match(_A_DOCUMENT, ahead=_KEY_BYTES):
+            self.is_last = True
+            self.damage.unfinished |= bool(_PHASE.search(self._text.data, self._text.at))
+            self.damage.trailing_bytes = self._text.skip_rest()
 
     def _read_keys(self) -> bool:
         """Up to the bracket that opens the events, or else through the closing brace."""
@@ -83,6 +90,9 @@ class Document(Generic[Event]):
             if text.next_byte() == b"}":
                 text.at += 1
                 return False
+            if self._read and text.match(_AN_EVENT, ahead=_KEY_BYTES):  # it closed too soon
+                self.damage.repaired += 1
+                return True
             key = text.match(_KEY, ahead=_KEY_BYTES)
             name = key[1].decode(errors="replace") if key else ""
             if name == "traceEvents" and text.next_byte() == b"[":
@@ -91,6 +101,7 @@ class Document(Generic[Event]):
             if (value := text.value() if key else None) is None:
                 value = text.until(_next_key).rstrip(b", \t\r\n")
                 self.damage.repaired += 1
+                self.damage.unfinished |= bool(_PHASE.search(value))
             if name in _KEPT:
                 self.header[name] = repaired_value(value)
         raise NotATraceError(_NOT_A_TRACE)
@@ -164,15 +175,9 @@ def documents(
         document = Document(text, event_type)
     except EOFError:
         raise TraceError("the file is empty") from None
-    while True:
-        yield document
-        text.fill(_KEY_BYTES)
-        if not re.match(rb'\s*+(\{\s*+%b|\[\s*+\{\s*+")' % _TOP_KEY, text.data[text.at :]):
-            break
-        document = Document(text, event_type)
-    document.damage.trailing_bytes = text.skip_rest()
-    if document.damage.repaired or document.damage.unreadable:  # the list may have closed too soon
-        document.damage.unreadable_gpu += document.damage.trailing_bytes // _EVENT_BYTES
+    yield document
+    while not document.is_last:
+        yield (document := Document(text, event_type))
 
 
 def _next_key(data: bytes, start: int, ended: bool) -> int | None:
@@ -184,14 +189,14 @@ def _next_key(data: bytes, start: int, ended: bool) -> int | None:
 
 def _next_event(data: bytes, start: int, ended: bool) -> int | None:
     """The next object that has a phase, or the end of the list."""
-    opened = None
-    for number, found in enumerate(_LANDMARK.finditer(data, start + 1)):
-        if number > _MOST_LANDMARKS:
-            return found.start()
+    opened, end = None, start + _LONGEST_REPAIR + 1
+    # Zeros may go on to the end, where a crash has left them in place of the rest.
+    gives_up = len(data) > end + _KEY_BYTES and data[end]
+    for found in _LANDMARK.finditer(data, start + 1, end if gives_up else len(data)):
         if found.lastgroup == "object":
             opened = found.end() - 1
         elif found.lastgroup == "phase" and opened:
             return opened
-        elif found.lastgroup == "close" or (found.lastgroup == "last" and ended):
+        elif found.lastgroup == "close" or (found.lastgroup == "last" and ended and not gives_up):
             return found.start()
-    return opened if ended else None
+    return end if gives_up else opened if ended else None

@@ -18,6 +18,7 @@ from tracelyzer._tables import Process, Remark, ints
 _LABEL = r"(?i)^(\[[^\]]*\]|rank[ _-]?\d+)"
 _HOST_ROLES = [Role.CALL, Role.OPERATOR, Role.ANNOTATION]
 _NEARLY_ALL = 0.9
+_STRAY_CALLS = 2
 _CLOCK_ERROR_NS = 10_000
 _OWN_FILES = "give each rank's own file"
 _ASSUMED_RANKS = Remark(
@@ -54,7 +55,7 @@ def split_merged(
     else:
         calls = _with_pid(raw["calls"], pid)
         _refuse_one_pid(calls)
-        launching = calls["pid"].unique(maintain_order=True) if len(raw["gpu_ops"]) else hosts
+        launching = _launching(calls) if len(raw["gpu_ops"]) else hosts
         if len(launching) < 2:
             return [Part(raw, _number((launching if len(launching) else hosts).first()))]
         if seams:
@@ -139,6 +140,14 @@ def _named_ranks(names: pl.DataFrame) -> dict[str, int | None]:
     in_name = pl.col("label").str.extract(r"(?i)\brank[ _-]?(\d{1,6})").cast(pl.Int64, strict=False)
     stated = names.select("pid", pl.coalesce("rank", in_name)).drop_nulls()
     return {pid: integer(rank, MAX_RANKS) for pid, rank in stated.iter_rows()}
+
+
+def _launching(calls: pl.DataFrame) -> pl.Series:
+    """A call or two with numbers of their own are more likely to have a garbled pid."""
+    marked = calls.with_columns(shared=pl.col("correlation").is_duplicated())
+    by_pid = marked.group_by("pid", maintain_order=True).agg(pl.len(), pl.col("shared").any())
+    real = pl.col("shared") | (pl.col("len") > _STRAY_CALLS) | (pl.col("len").max() <= _STRAY_CALLS)
+    return by_pid.filter(real)["pid"]
 
 
 def _refuse_one_pid(calls: pl.DataFrame) -> None:
