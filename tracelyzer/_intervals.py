@@ -81,11 +81,16 @@ class Track:
             start, end = union(start[end > start], end[end > start])
             times = np.append(_DAWN, np.stack([start, end], axis=1))
             return cls(times, np.append(NONE, np.tile([value, NONE], len(start))))
-        order = np.lexsort((-end, start))
+        if (end[:-1] <= start[1:]).all() and (start < end).all():  # in order and apart
+            times, values = np.full((2, 2 * len(start) + 1), [[_DAWN], [NONE]])
+            times[1::2], times[2::2], values[1::2] = start, end, value
+            lasts = np.append(times[:-1] < times[1:], True)
+            return cls._compact(times[lasts], values[lasts])
+        order = _outermost_first(start, end)
         values = value[order]
         start, end = start[order], end[order]
-        times = distinct(start, end)
-        owner = np.searchsorted(start, times, side="right") - 1
+        times, begun = _merged(start, end)
+        owner = begun - 1
         outlives = _previous_greater(end)
         closed = np.flatnonzero(end[owner] <= times)
         while len(closed):
@@ -99,15 +104,19 @@ class Track:
         changes = np.append(True, values[1:] != values[:-1])
         return cls(times[changes], values[changes])
 
+    @property
+    def _is_silent(self) -> bool:
+        return len(self.times) == 1 and self.values[0] == NONE
+
     def at(self, times: Ints) -> Ints:
         return self.values[np.searchsorted(self.times, times, side="right") - 1]
 
     def over(self, *beneath: "Track") -> "Track":
         """Fill the silent parts of this track from the others, in order."""
-        layers = (self, *beneath)
-        times = distinct(*(layer.times for layer in layers))
-        values = self.at(times)
-        for layer in beneath:
+        top, *layers = [one for one in (self, *beneath) if not one._is_silent] or [self]
+        times = distinct(top.times, *(layer.times for layer in layers))
+        values = top.at(times)
+        for layer in layers:
             silent = values == NONE
             values[silent] = layer.at(times[silent])
         return self._compact(times, values)
@@ -133,7 +142,15 @@ class Track:
         return covered_before(low, high, end) - covered_before(low, high, start)
 
     def between(self, start: int, end: int) -> Pieces:
-        return self.cut(np.array([start]), np.array([end]))
+        first, last = self.times.searchsorted(start, "right"), self.times.searchsorted(end)
+        inner = self.times[first:last]
+        count = (len(inner) + 1) * (end > start)
+        return Pieces(
+            np.append(start, inner)[:count],
+            np.append(inner, end)[:count],
+            self.values[first - 1 : first - 1 + count].copy(),
+            np.zeros(count, np.int64),
+        )
 
     def within(self, start: Ints, end: Ints) -> "Track":
         """This track inside the intervals, and silent elsewhere."""
@@ -148,12 +165,34 @@ def distinct(*columns: Ints) -> Ints:
     return np.compress(np.append(True, merged[1:] != merged[:-1]), merged)
 
 
+def _outermost_first(start: Ints, end: Ints) -> Ints:
+    """By start, and then the longest first. Spans are mostly in order, and seldom tie."""
+    order = np.argsort(start, kind="stable")
+    ties = np.flatnonzero(np.diff(start[order]) == 0)
+    if len(ties):
+        tied = distinct(ties, ties + 1)
+        rows = order[tied]
+        order[tied] = rows[np.lexsort((-end[rows], start[rows]))]
+    return order
+
+
+def _merged(start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """All the times in order, and how many of the starts are not after each."""
+    times = np.concatenate([start, end])
+    order = np.argsort(times, kind="stable")
+    times = times[order]
+    lasts = np.flatnonzero(np.append(times[1:] != times[:-1], True))
+    return times[lasts], np.cumsum(order < len(start), dtype=np.int64)[lasts]
+
+
 def _previous_greater(values: Ints) -> Ints:
     """For each value, the index of the nearest greater one before it, by pointer jumping."""
     pointer = np.arange(len(values)) - 1
     pointer[values == np.maximum.accumulate(values)] = NONE
-    moving = np.flatnonzero(pointer != NONE)
-    while len(moving):
-        moving = moving[(pointer[moving] != NONE) & (values[pointer[moving]] <= values[moving])]
-        pointer[moving] = pointer[pointer[moving]]
+    moving = np.flatnonzero((pointer != NONE) & (np.roll(values, 1) <= values))
+    own = values[moving]
+    while len(moving):  # each has a greater one before it, and so never reaches NONE
+        pointer[moving] = further = pointer[pointer[moving]]
+        go_on = np.flatnonzero(values[further] <= own)
+        moving, own = moving[go_on], own[go_on]
     return pointer

@@ -189,7 +189,7 @@ def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
 
 def ints(table: pl.DataFrame, column: str) -> Ints:
     """An integer column as an array, with NONE for null."""
-    values = table[column]
-    return np.asarray(
-        (values.fill_null(NONE) if values.has_nulls() else values).to_numpy(), np.int64
-    )
+    values = table.get_column(column)
+    if values.null_count():
+        values = values.fill_null(NONE)
+    return np.asarray(values.to_numpy(), np.int64)

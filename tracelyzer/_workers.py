@@ -16,6 +16,8 @@ from tracelyzer._errors import TraceError
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
+ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+"""Our tables are handled in pieces so small that threads cost more than they gain."""
 _MOST_WORKERS = 16
 _CHECK_S = 0.2
 
@@ -34,9 +36,8 @@ def in_parallel(
 
     if capped:
         workers = min(workers, loky.cpu_count(), _MOST_WORKERS)
-    one_thread = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "1")
     pool = loky.ProcessPoolExecutor(
-        workers, env=one_thread, initializer=_begin, initargs=(os.getpid(),)
+        workers, env=ONE_THREAD, initializer=_begin, initargs=(os.getpid(),)
     )
     try:
         with _interrupts_held():

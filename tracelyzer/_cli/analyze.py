@@ -17,6 +17,7 @@ from tracelyzer._cli.common import (
     failing_as,
     with_options,
 )
+from tracelyzer._cli.startup import load_analysis
 from tracelyzer._cli.stopping import cleaning_up
 from tracelyzer._errors import TraceError
 from tracelyzer._limits import Limits
@@ -77,6 +78,7 @@ def analyze(
       tracelyzer analyze traces/ --redact --title "Slow decode" --markdown -
       tracelyzer analyze traces/ --gpu-hour-price 2.50 --fail-above cpu=20%
     """
+    load_analysis()
     from tracelyzer._cost import priced
     from tracelyzer._gates import ShareGate
     from tracelyzer._importers import expand, input_name

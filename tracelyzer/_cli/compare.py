@@ -15,6 +15,7 @@ from tracelyzer._cli.common import (
     failing_as,
     with_options,
 )
+from tracelyzer._cli.startup import load_analysis
 from tracelyzer._cli.stopping import cleaning_up
 from tracelyzer._errors import TraceError
 from tracelyzer._limits import Limits
@@ -55,6 +56,7 @@ def compare(
       tracelyzer compare eager/ graphs/ --open
       tracelyzer compare baseline.json run.nsys-rep --phase decode --fail-slower 5%
     """
+    load_analysis()
     from tracelyzer import _comparison, _gates
     from tracelyzer._importers.files import input_name, is_own_output
     from tracelyzer._pipeline import run_analysis

@@ -9,7 +9,7 @@ from tracelyzer._conclusions.hosts.joining import Joined, join
 from tracelyzer._conclusions.run import Run
 from tracelyzer._intervals import NONE
 from tracelyzer._knowledge import CAUSE_NAMES
-from tracelyzer._process.figures import short_frame
+from tracelyzer._process.figures import short_frames
 from tracelyzer._process.store import Table
 from tracelyzer._tables import ints
 
@@ -68,8 +68,9 @@ class RunTables:
             .agg(ns=_LENGTH.sum(), gaps=pl.col("opens").sum(), longest=_LENGTH.max())
             for rows in self._selected("host_work")
         ]
-        return _shortened(pl.concat(parts)).with_columns(
-            short_frame(pl.col("sync_function")), pl.col("sync_operator").cast(pl.String)
+        work = _shortened(pl.concat(parts))
+        return work.with_columns(
+            short_frames(work["sync_function"]), pl.col("sync_operator").cast(pl.String)
         )
 
     @cached_property
@@ -139,7 +140,7 @@ class RunTables:
 
 
 def _shortened(table: pl.DataFrame) -> pl.DataFrame:
-    return table.with_columns(short_frame(pl.col(name)) for name in NAMES)
+    return table.with_columns(short_frames(table[name]) for name in NAMES)
 
 
 def spread(
@@ -149,10 +150,13 @@ def spread(
 
     Each list of keys is tried on the rows that the ones before did not match. The rest get nulls.
     """
-    parts = []
+    parts: list[pl.DataFrame] = []
     for key in keys:
+        if parts and not len(rows):
+            break
         shares = (
             weights.filter(pl.col("ns") > 0)
+            .join(rows, key, "semi", maintain_order="left")
             .group_by(*key, *over, maintain_order=True)
             .agg(share=pl.col("ns").sum())
             .with_columns(pl.col("share") / pl.col("share").sum().over(key))

@@ -119,7 +119,7 @@ def compression_of(head: bytes) -> str | None:
 
 def read_chunks(file: Readable) -> Iterator[bytes]:
     try:
-        yield from iter(partial(file.read, CHUNK_BYTES // 8), b"")
+        yield from iter(partial(file.read, CHUNK_BYTES), b"")
     except OSError as error:
         raise TraceError(os_reason(error)) from None
 

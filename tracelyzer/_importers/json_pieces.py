@@ -21,7 +21,7 @@ from tracelyzer._tables import Damage
 Event = TypeVar("Event")
 
 PIECE_BYTES = 1 << 20
-_GUESS_BYTES = 1 << 16
+_GUESS_BYTES = 1 << 13
 _KEY_BYTES = 4096
 _MOST_KEYS = 10_000
 _MOST_UNREADABLE = 50_000
@@ -109,7 +109,7 @@ class Document(Generic[Event]):
     def _read_events(self) -> Iterator[list[Event]]:
         text = self._text
         while text.next_byte() != b"]":
-            text.fill(text.piece_bytes)
+            text.fill(text.piece_bytes // 2)
             if events := self._guessed():
                 self._read += len(events)
                 yield events
@@ -130,6 +130,7 @@ class Document(Generic[Event]):
         tried = None
         for guess in _GUESSES:
             commas = [*guess.finditer(text.data, max(text.at, end - _GUESS_BYTES), end)]
+            commas = commas or [*guess.finditer(text.data, text.at, end)]
             if commas and (cut := commas[-1].start(1)) != tried:
                 piece, tried = b"".join((b"[", memoryview(text.data)[text.at : cut], b"]")), cut
                 try:

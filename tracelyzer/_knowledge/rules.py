@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tracelyzer._errors import TraceError, os_reason
 
@@ -19,11 +21,12 @@ UserRules = dict[str, Patterns]
 
 _TEXT = pl.col("name").cast(pl.String).str.replace(r"\(\d+\): ", ": ")
 _NAMES_REMEMBERED = 50_000
+_UNSEEN = -2
 
 _added: ContextVar[UserRules | None] = ContextVar("added", default=None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rules:
     """The first label with a match wins, and a user's patterns come before ours."""
 
@@ -41,21 +44,40 @@ class Rules:
         return [*(_added.get() or {}).get(self.section, {}).items(), *self.patterns.items()]
 
     def label(self, names: pl.Series) -> pl.Series:
-        """Each name's label, or null. Ranks share their names, so each is searched only once."""
-        distinct = names.unique().drop_nulls()
-        texts, known = (
-            distinct.to_list(),
-            _labels_by(tuple((label, tuple(some)) for label, some in self.ordered())),
-        )
-        if len(known) > _NAMES_REMEMBERED:
-            known.clear()
-        found = {text: label for text in texts if (label := known.get(text, "")) != ""}
+        """Each name's label, or null."""
+        return self._choices.gather(self.numbers(names).astype(np.int64))
+
+    def numbers(self, names: pl.Series) -> NDArray[np.int8]:
+        """Each name's place in `labels`, or -1. Ranks share names, so each is searched once."""
+        if not isinstance(names.dtype, pl.Categorical):
+            names = names.cast(pl.String).cast(pl.Categorical)
+        key = self, str((_added.get() or {}).get(self.section))
+        known, physical = _by_code(key), names.to_physical()
+        codes = physical.to_numpy()
+        if physical.has_nulls():
+            codes = np.nan_to_num(codes, nan=-1).astype(np.int64)
+        numbers = known.table(int(codes.max(initial=0)))
+        found: NDArray[np.int8] = numbers[codes]
+        if len(unseen := np.flatnonzero(found == _UNSEEN)):
+            new = names.gather(unseen).unique()
+            numbers[new.to_physical().to_numpy()] = self._of_texts(new.to_list(), _by_text(key))
+            found = numbers[codes]
+        return found
+
+    @cached_property
+    def _choices(self) -> pl.Series:
+        return pl.Series("label", [*self.labels, None], pl.Enum(self.labels))
+
+    def _of_texts(self, texts: list[str], known: dict[str, int]) -> list[int]:
+        found = {text: number for text in texts if (number := known.get(text)) is not None}
         if new := [text for text in texts if text not in found]:
-            found |= dict(zip(new, self._search(pl.Series(new)), strict=True))
+            place = {label: number for number, label in enumerate(self.labels)}
+            labels = self._search(pl.Series(new))
+            found |= {text: place.get(one or "", -1) for text, one in zip(new, labels, strict=True)}
+            if len(known) > _NAMES_REMEMBERED:
+                known.clear()
             known.update(found)
-        labels = pl.Series([found[text] for text in texts], dtype=pl.Enum(self.labels))
-        table = pl.DataFrame({"name": distinct, "label": labels})
-        return names.to_frame("name").join(table, "name", "left", maintain_order="left")["label"]
+        return [found[text] for text in texts]
 
     def _search(self, names: pl.Series) -> list[str | None]:
         first_match = pl.coalesce(
@@ -72,9 +94,29 @@ class Rules:
         )
 
 
+class _ByCode:
+    """Labels by the codes that polars gives to categories."""
+
+    def __init__(self) -> None:
+        # Polars gives the codes to other names once no categorical column is left.
+        self._keeps_the_codes = pl.Series([""], dtype=pl.Categorical)
+        self._numbers = np.array([-1], np.int8)
+
+    def table(self, largest_code: int) -> NDArray[np.int8]:
+        """Its last entry is for null."""
+        if largest_code + 1 >= len(numbers := self._numbers):
+            more = np.full(largest_code + 1024, _UNSEEN, np.int8)
+            numbers = self._numbers = np.concatenate([numbers[:-1], more, numbers[-1:]])
+        return numbers
+
+
 @lru_cache(maxsize=64)
-def _labels_by(patterns: object) -> dict[str, str | None]:
-    """The labels found so far with these patterns."""
+def _by_code(rules: object) -> _ByCode:
+    return _ByCode()
+
+
+@lru_cache(maxsize=64)
+def _by_text(rules: object) -> dict[str, int]:
     return {}
 
 
@@ -95,6 +137,8 @@ def adding(rules: UserRules) -> Iterator[None]:
         yield
     finally:
         _added.reset(token)
+        if _added.get() is None:
+            _by_code.cache_clear()  # so that a long-lived program does not keep every name
 
 
 def read_user_rules(path: Path, extensible: list[Rules]) -> UserRules:

@@ -106,6 +106,14 @@ def short_frame(name: pl.Expr) -> pl.Expr:
     )
 
 
+def short_frames(names: pl.Series) -> pl.Series:
+    """Likewise for a long column, in which each name is shortened once."""
+    distinct = names.unique().drop_nulls().to_frame("name")
+    known = distinct.with_columns(short=short_frame(pl.col("name")))
+    short = names.to_frame("name").join(known, "name", "left", maintain_order="left")["short"]
+    return short.alias(names.name)
+
+
 def _distribution(values: Ints) -> _result.Distribution:
     if not len(values):
         return _result.Distribution(0, 0, None, None, None)

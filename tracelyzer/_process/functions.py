@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints, Pieces, Track
+from tracelyzer._intervals import NONE, Bools, Ints, Pieces, Track, distinct
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE, LIBRARY_FRAMES, STEP_MARKERS
 from tracelyzer._process.host import HostActivity
 from tracelyzer._process.ledger import Bubbles, cut_by_thread, gap_owners
@@ -61,7 +61,7 @@ class CodeNames:
         for (thread,), part in table.partition_by("thread", as_dict=True).items():
             names, tracks = self.of(thread)
             cut, probed = part.filter(pl.col("probe").is_null()), part.drop_nulls("probe")
-            changes = np.unique(np.concatenate([one.times for one in tracks]))
+            changes = distinct(*(one.times for one in tracks))
             cut = _split(cut, Track(changes, changes))
             rows = pl.concat([cut.with_columns(probe="start"), probed])
             at = ints(rows, "probe")

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._intervals import NONE, Track, distinct
 from tracelyzer._knowledge import (
     CODE,
     FIRST_COLLECTIVE,
@@ -29,6 +29,7 @@ _WORKING = [
     *(CODE[f"cpu.{detail}"] for detail in ("descheduled", "gil", "compile", "data_loading")),
     CODE["memory.allocator"],
 ]
+_CAUSES = pl.Series([*(CODE[name] for name in HOST_ACTIVITIES.labels), None], dtype=pl.Int16)
 NO_RULE = [CODE["cpu.dispatch"], CODE["cpu.host_code"], CODE["cpu.untraced"]]
 _HAND_OVER_NS = 200_000
 """A thread may wake this much before the span of the collective that it waited for is closed."""
@@ -66,7 +67,7 @@ class HostActivity:
     def working(self, thread: int) -> Track:
         """Silent wherever the thread was waiting, even if it spun."""
         track = self.of(thread)
-        times = np.union1d(track.times, self.states.of(thread).times)
+        times = distinct(track.times, self.states.of(thread).times)
         working = np.isin(track.at(times), _WORKING) & (self.states.of(thread).at(times) < BLOCKED)
         return Track(times, np.where(working, 1, NONE))
 
@@ -123,15 +124,14 @@ class HostActivity:
 
 
 def with_causes(spans: pl.DataFrame) -> pl.DataFrame:
-    labels = HOST_ACTIVITIES.label(spans["name"])
-    codes: Ints = np.array([*(CODE[name] for name in HOST_ACTIVITIES.labels), NONE])
-    index = labels.to_physical().cast(pl.Int64).fill_null(NONE).to_numpy()
-    return spans.with_columns(cause=pl.Series(codes[index]).replace(NONE, None))
+    return spans.with_columns(
+        cause=_CAUSES.gather(HOST_ACTIVITIES.numbers(spans["name"]).astype(int))
+    )
 
 
 def _held_up(activity: Track, states: Track) -> Track:
     """Host work that could not run is charged to what it lacked. Known waits keep their names."""
-    times = np.union1d(activity.times, states.times)
+    times = distinct(activity.times, states.times)
     cause, state = activity.at(times), states.at(times)
     working = np.isin(cause, NEEDS_CORE)
     conditions = {

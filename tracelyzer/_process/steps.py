@@ -57,18 +57,19 @@ def find_steps(ops: pl.DataFrame, spans: pl.DataFrame, host: HostActivity, guess
 
 def _markers(spans: pl.DataFrame) -> pl.DataFrame:
     """`start`, `end`, the stated counts and `dummy`."""
+    spans = spans.filter(STEP_MARKERS.numbers(spans["name"]) != NONE)
     names = distinct_names(spans["name"])
     kinds = STEP_MARKERS.label(names["name"])
-    used = next((kind for kind in STEP_MARKERS.labels if (kinds == kind).any()), "")
+    present = set(kinds.unique())
+    used = next((kind for kind in STEP_MARKERS.labels if kind in present), "")
     names = names.filter(kinds.cast(pl.String) == used)
     schema = {"name": pl.Categorical(), **dict.fromkeys(_GROUPS, pl.String())}
     parts = [pl.DataFrame(schema=schema)]
     for pattern in (one for kind, some in STEP_MARKERS.ordered() if kind == used for one in some):
-        found = names.filter(pl.col("text").str.contains(pattern))
-        for name in pl.Series([""]).str.extract_groups(pattern).struct.fields:
-            if name in _GROUPS:
-                found = found.with_columns(pl.col("text").str.extract_groups(pattern).struct[name])
-        parts.append(found.drop("text"))
+        if len(found := names.filter(pl.col("text").str.contains(pattern))):
+            groups = found["text"].str.extract_groups(pattern).struct
+            stated_groups = (groups.field(name) for name in groups.fields if name in _GROUPS)
+            parts.append(found.drop("text").with_columns(stated_groups))
     stated = pl.concat(parts, how="diagonal").unique("name", keep="first")
     stated = stated.with_columns(
         pl.col(_COUNTS).cast(pl.Int32, strict=False).cast(pl.Int64), pl.col("dummy").is_not_null()

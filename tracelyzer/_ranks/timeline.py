@@ -32,6 +32,11 @@ class Timeline:
 class Timelines:
     def __init__(self, job: Job, matches: Matches, waits: Waits, servers: Servers) -> None:
         self._job, self._matches, self._waits, self._servers = job, matches, waits, servers
+        self._transfer_codes = np.select(
+            [waits.table[column].to_numpy() for column in ("on_host", "opaque")],
+            [CODE["cpu.host_collective"], CODE["work.opaque_graph"]],
+            CODE["interconnect.collective"],
+        ).astype(np.int8)
         self._other_stages = OtherStages(job, matches, waits)
 
     def read(self, index: int, table: Table, start: int, end: int) -> Timeline:
@@ -49,22 +54,20 @@ class Timelines:
         row = np.where(numbered, first_row + pieces.value - FIRST_COLLECTIVE, NONE)
         rows, start, end = row[numbered], pieces.start[numbered], pieces.end[numbered]
 
-        # Every piece gets three parts. Outside collectives the first two are empty.
-        edges = np.stack([pieces.start, pieces.start, pieces.start, pieces.end], axis=1)
-        edges[numbered, 1] = np.clip(waits.wait_end[rows], start, end)
-        edges[numbered, 2] = np.clip(waits.transfer_start[rows], start, end)
-        codes = np.stack([np.full(len(row), WAIT), pieces.value, pieces.value], axis=1)
-        codes[numbered, 1] = np.where(
+        # A piece in a collective becomes three parts, of which any may be empty.
+        parts = 1 + 2 * numbered
+        first = np.flatnonzero(numbered) + 2 * np.arange(len(rows))
+        starts, ends, codes, row = (
+            np.repeat(one, parts) for one in (pieces.start, pieces.end, pieces.value, row)
+        )
+        ends[first] = starts[first + 1] = np.clip(waits.wait_end[rows], start, end)
+        ends[first + 1] = starts[first + 2] = np.clip(waits.transfer_start[rows], start, end)
+        codes[first] = WAIT
+        codes[first + 1] = np.where(
             waits.attendance[rows] == Attendance.RANK_ABSENT,
             CODE["unknown.missing_rank"],
             CODE["unknown.unmatched_collective"],
         )
-        codes[numbered, 2] = np.select(
-            [waits.table[column].gather(rows).to_numpy() for column in ("on_host", "opaque")],
-            [CODE["cpu.host_collective"], CODE["work.opaque_graph"]],
-            CODE["interconnect.collective"],
-        )
-        keep = (edges[:, 1:] > edges[:, :-1]) & (codes != NONE)
-        return Timeline(
-            edges[:, :-1][keep], edges[:, 1:][keep], codes[keep], np.repeat(row, keep.sum(axis=1))
-        )
+        codes[first + 2] = self._transfer_codes[rows]
+        keep = (ends > starts) & (codes != NONE)
+        return Timeline(starts[keep], ends[keep], codes[keep], row[keep])

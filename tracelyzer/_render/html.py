@@ -15,6 +15,7 @@ from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, CAUSES, category_of
 from tracelyzer._render import gains, markdown, palette, phrases
 from tracelyzer._render.charts import bars, columns, curve, stall
+from tracelyzer._render.compiled import CompiledTemplates
 from tracelyzer._render.embedding import embed
 from tracelyzer._result import Gpu, Result, Timeline
 from tracelyzer._tables import METRICS
@@ -88,6 +89,7 @@ def environment() -> Environment:
     folder = _templates()
     found = Environment(
         loader=FileSystemLoader(folder),
+        bytecode_cache=CompiledTemplates(folder),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_legible,

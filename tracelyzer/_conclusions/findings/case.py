@@ -127,7 +127,8 @@ class Case:
         exact = ["job", "source", "step", "cause", "tag"]
         rows = rows.group_by(exact, maintain_order=True).agg(pl.col("ns").sum())
         keys = [exact, ["source", "cause"], ["job", "cause"]]
-        own = spread(rows, self.tables.host_work, NAMES, keys)
+        work = self.tables.host_work.filter(pl.col("cause").is_in(rows["cause"].implode()))
+        own = spread(rows, work, NAMES, keys)
         unnamed = pl.col("function").is_null()
         served = spread(
             own.filter(unnamed).drop(NAMES), self.tables.server_work, NAMES, [["cause"]]

@@ -5,15 +5,16 @@ is reduced to two times and the number of its signature: all that it shares with
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum, auto
-from operator import attrgetter
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import polars as pl
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from tracelyzer._importers.json_repair import repaired_value
@@ -123,6 +124,8 @@ _MEMORY: _Fields = {
 _PROCESS_NAME: _Fields = {"label": ("name", str), "rank": ("rank", int)}
 _MAX_MICROSECONDS = 2.3e15  # the year 2042; with a base time added it still fits int64
 _SPELLINGS_KEPT = 100_000
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_ROWS_A_PART = 1 << 16
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -136,7 +139,6 @@ class Signature(NamedTuple):
 
 
 _Spelling = tuple[str, str | None, Id, Id, Id]
-_spelling: Callable[[Event], _Spelling] = attrgetter("ph", "cat", "name", "pid", "tid")
 
 
 class _Signatures(dict[_Spelling, int]):
@@ -151,7 +153,7 @@ class _Signatures(dict[_Spelling, int]):
         if len(self) > _SPELLINGS_KEPT:  # object addresses make names without end
             self.clear()
         phase, category, raw_name, pid, tid = spelling
-        name = re.sub(r" at 0x[0-9a-fA-F]+", "", str(raw_name or ""))
+        name = _ADDRESS.sub("", str(raw_name or ""))
         role = _role(phase, (category or "").lower(), name, pid)
         if role is Role.PYTHON and not name.isprintable():
             name = _with_separators(name)
@@ -198,44 +200,57 @@ class _Table:
         self._absent = arguments()
         self._decoder = msgspec.json.Decoder(list[arguments | None])  # type: ignore[valid-type]
         self._parts: list[pl.DataFrame] = []
+        self._columns: list[dict[str, NDArray[Any]]] = []
+        self._decoded: list[Any] = []
+        self._rows = 0
 
     def add(self, events: list[Event], rows: Ints, columns: dict[str, NDArray[Any]]) -> None:
-        if self._parts and not len(rows):
+        if not len(rows) and (self._parts or self._columns):
             return
-        part = [pl.Series(name, column[rows]) for name, column in columns.items()]
+        self._columns.append({name: column[rows] for name, column in columns.items()})
+        self._rows += len(rows)
         if self._fields:
-            part += self._arguments(list(map(events.__getitem__, rows.tolist())))
-        self._parts.append(pl.DataFrame(part))
+            texts = [events[row].args for row in rows.tolist()]
+            try:
+                self._decoded += self._decoder.decode(b"[%b]" % b",".join(texts))
+            except _UNDECODABLE:
+                self._decoded += map(self._one, texts)
+        if self._rows >= _ROWS_A_PART:
+            self._close_part()
 
-    def _arguments(self, events: list[Event]) -> list[pl.Series]:
-        texts = list(map(attrgetter("args"), events))
-        try:
-            decoded = self._decoder.decode(b"[%b]" % b",".join(texts))
-        except _UNDECODABLE:
-            decoded = list(map(self._one, texts))
-        arguments = [self._absent if one is None else one for one in decoded]
-        return [
-            _column(name, list(map(attrgetter(name), arguments)), kind)
-            for name, (_, kind) in self._fields.items()
+    def _close_part(self) -> None:
+        part = [
+            pl.Series(name, np.concatenate([one[name] for one in self._columns]))
+            for name in self._columns[0]
         ]
+        arguments = [self._absent if one is None else one for one in self._decoded]
+        by_field = zip(*map(astuple, arguments), strict=True) if arguments else repeat(())
+        for (name, (_, kind)), values in zip(self._fields.items(), by_field, strict=False):
+            part.append(_column(name, values, kind))
+        self._parts.append(pl.DataFrame(part))
+        self._columns, self._decoded, self._rows = [], [], 0
 
-    def _one(self, text: bytes) -> Any:
+    def _one(self, text: msgspec.Raw) -> Any:
         with suppress(*_UNDECODABLE):
-            return self._decoder.decode(b"[%b]" % text)[0]
+            return self._decoder.decode(b"[%b]" % bytes(text))[0]
         self.repaired += 1
         with suppress(*_UNDECODABLE):
             return self._decoder.decode(msgspec.json.encode([repaired_value(bytes(text))]))[0]
         return None
 
     def finish(self) -> pl.DataFrame:
+        if self._columns:
+            self._close_part()
         parts, self._parts = self._parts, []
         return pl.concat(parts)
 
 
-def _column(name: str, values: list[object], kind: type) -> pl.Series:
+def _column(name: str, values: Sequence[object], kind: type) -> pl.Series:
+    dtype = pl.Int64 if kind is int else pl.String
+    if values.count(None) == len(values):
+        return pl.Series(name, dtype=dtype).clear(len(values))
     if kind is list:
         values = [msgspec.json.encode(one).decode() for one in values]
-    dtype = pl.Int64 if kind is int else pl.String
     try:
         return pl.Series(name, values, dtype)
     except (TypeError, OverflowError, pl.exceptions.PolarsError):  # written as another type
@@ -266,15 +281,13 @@ class EventColumns:
         self.add([])
 
     def add(self, events: list[Event]) -> None:
-        numbers = map(self._signatures.__getitem__, map(_spelling, events))
-        signature = np.fromiter(numbers, np.int32, len(events))
+        known = self._signatures
+        signature = np.array([known[e.ph, e.cat, e.name, e.pid, e.tid] for e in events], np.int32)
         role = np.array(self._signatures.roles, np.uint8)[signature]
         first = int(self.role_counts.sum())
         self.role_counts += np.bincount(role, minlength=len(self.role_counts))
-        start = _nanoseconds(np.fromiter(map(attrgetter("ts"), events), np.float64, len(events)))
-        duration = _nanoseconds(
-            np.fromiter(map(attrgetter("dur"), events), np.float64, len(events))
-        )
+        start = _nanoseconds(np.array([event.ts for event in events], np.float64))
+        duration = _nanoseconds(np.array([event.dur for event in events], np.float64))
         columns: dict[str, NDArray[Any]] = {
             "row": np.arange(first, first + len(events)).astype(np.uint32),
             "signature": signature,
