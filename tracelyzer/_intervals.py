@@ -20,8 +20,10 @@ def union(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     """Merge intervals into sorted, disjoint ones."""
     if not len(start):
         return start, end
-    order = np.argsort(start, kind="stable")
-    start, reach = start[order], np.maximum.accumulate(end[order])
+    if (start[1:] < start[:-1]).any():
+        order = np.argsort(start, kind="stable")
+        start, end = start[order], end[order]
+    reach = np.maximum.accumulate(end)
     opens = np.append(True, start[1:] > reach[:-1])
     return start[opens], reach[np.append(opens[1:], True)]
 
@@ -85,7 +87,7 @@ class Track:
             times, values = np.full((2, 2 * len(start) + 1), [[_DAWN], [NONE]])
             times[1::2], times[2::2], values[1::2] = start, end, value
             lasts = np.append(times[:-1] < times[1:], True)
-            return cls._compact(times[lasts], values[lasts])
+            return cls.compact(times[lasts], values[lasts])
         order = _outermost_first(start, end)
         values = value[order]
         start, end = start[order], end[order]
@@ -97,10 +99,20 @@ class Track:
             owner[closed] = outlives[owner[closed]]
             closed = closed[(owner[closed] != NONE) & (end[owner[closed]] <= times[closed])]
         shown = np.where(owner == NONE, NONE, values[owner])
-        return cls._compact(np.append(_DAWN, times), np.append(NONE, shown))
+        return cls.compact(np.append(_DAWN, times), np.append(NONE, shown))
 
     @classmethod
-    def _compact(cls, times: Ints, values: Ints) -> Self:
+    def in_turn(cls, tracks: list[Self]) -> Self:
+        """Of tracks that each begin to speak only once the one before has fallen silent."""
+        if len(tracks) == 1:
+            return tracks[0]
+        times = np.concatenate([[_DAWN], *(one.times[1:] for one in tracks)])
+        values = np.concatenate([[NONE], *(one.values[1:] for one in tracks)])
+        lasts = np.append(times[:-1] < times[1:], True)
+        return cls.compact(times[lasts], values[lasts])
+
+    @classmethod
+    def compact(cls, times: Ints, values: Ints) -> Self:
         changes = np.append(True, values[1:] != values[:-1])
         return cls(times[changes], values[changes])
 
@@ -119,7 +131,7 @@ class Track:
         for layer in layers:
             silent = values == NONE
             values[silent] = layer.at(times[silent])
-        return self._compact(times, values)
+        return self.compact(times, values)
 
     def cut(self, start: Ints, end: Ints) -> Pieces:
         """Split each interval wherever the track changes."""

@@ -184,7 +184,12 @@ class Process:
 
 
 def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    return table.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
+    def converted(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+        if column.null_count() == len(column):  # made anew, it takes no memory
+            return pl.Series(column.name, dtype=dtype).clear(len(column))
+        return column if column.dtype == dtype else column.cast(dtype)
+
+    return pl.DataFrame([converted(table[name], dtype) for name, dtype in schema.items()])
 
 
 def ints(table: pl.DataFrame, column: str) -> Ints:
@@ -193,3 +198,30 @@ def ints(table: pl.DataFrame, column: str) -> Ints:
     if values.null_count():
         values = values.fill_null(NONE)
     return np.asarray(values.to_numpy(), np.int64)
+
+
+def ordered(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """Sorted, stably. A table in order is not copied, nor is a column that has only nulls."""
+    first = ints(table, keys[0])
+    if (first[1:] > first[:-1]).all():
+        return table
+    rows = table.select(pl.arg_sort_by(keys, maintain_order=True)).to_series()
+    if rows.is_sorted():
+        return table
+    return pl.DataFrame(
+        [one if one.null_count() == len(one) else one.gather(rows) for one in table]
+    )
+
+
+def looked_up(table: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFrame:
+    """For each row, the other columns of the one fact with its key, or nulls."""
+    if not len(facts):
+        return facts.drop(key).clear(len(table))
+    return table[[key]].join(facts, key, "left", maintain_order="left").drop(key)
+
+
+def first_known(*columns: pl.Series) -> pl.Series:
+    """Like coalesce, but where the others have only nulls the first is not copied."""
+    known = [one for one in columns if one.null_count() < len(one)] or [columns[0]]
+    found = known[0] if len(known) == 1 else pl.select(pl.coalesce(map(pl.lit, known))).to_series()
+    return found.alias(columns[0].name)

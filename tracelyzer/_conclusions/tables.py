@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from tracelyzer._conclusions.hosts.joining import Joined, join
-from tracelyzer._conclusions.run import Run
+from tracelyzer._conclusions.run import RankedJob, Run
 from tracelyzer._intervals import NONE
 from tracelyzer._knowledge import CAUSE_NAMES
 from tracelyzer._process.figures import short_frames
@@ -62,16 +64,13 @@ class RunTables:
         """The code in each `source`'s launch gaps: its `ns`, `gaps` and `longest` piece."""
         keys = ["job", "source", "step", "cause", "tag", *NAMES, "sync_function", "sync_operator"]
         parts = [
-            rows.with_columns(_cause("cause"), tag=pl.col("pattern").cast(pl.String))
-            .with_columns(opens=pl.struct("gap", "cause").is_first_distinct())
+            rows.with_columns(_cause("cause"), tag="pattern")
             .group_by(keys, maintain_order=True)
             .agg(ns=_LENGTH.sum(), gaps=pl.col("opens").sum(), longest=_LENGTH.max())
             for rows in self._selected("host_work")
         ]
         work = _shortened(pl.concat(parts))
-        return work.with_columns(
-            short_frames(work["sync_function"]), pl.col("sync_operator").cast(pl.String)
-        )
+        return work.with_columns(short_frames(work["sync_function"]), pl.col("tag").cast(pl.String))
 
     @cached_property
     def server_work(self) -> pl.DataFrame:
@@ -106,7 +105,12 @@ class RunTables:
                 .group_by("source", "step", "route", "pageable", "bytes", maintain_order=True)
                 .agg(count=pl.len(), ns=_LENGTH.sum())
             )
-        return pl.concat(kernels), pl.concat(copies), pl.concat(by_step)
+        sums = cs.by_name("flops", "operand_bytes", "count", "ns", require_all=False)
+        kernel, copy, step = (
+            pl.concat(parts).group_by(~sums, maintain_order=True).agg(sums.sum())
+            for parts in (kernels, copies, by_step)
+        )
+        return kernel, copy, step
 
     @property
     def kernels(self) -> pl.DataFrame:
@@ -125,18 +129,32 @@ class RunTables:
 
     def _selected(self, table: Table) -> Iterator[pl.DataFrame]:
         for job in self._run.jobs:
-            analysis = job.analysis
-            for index, worker in enumerate(job.workers):
-                window = analysis.window.by_worker[index]
-                rows = worker.process.store.read(table, *window, worker.device)
-                if table == "host_work":
-                    rows = rows.with_columns(pl.col("start", "end").clip(*window))
-                step = analysis.scope.tracks[index].at(ints(rows, "start"))
-                yield rows.with_columns(
-                    step=pl.Series(step),
-                    job=pl.lit(job.number, pl.Int64),
-                    source=pl.lit(job.ranks[index], pl.Int64),
-                ).filter(pl.col("step") != NONE)
+            for index in range(len(job.workers)):
+                parts = _selected_parts(job, index, table)
+                yield from _with_openings(parts) if table == "host_work" else parts
+
+
+def _selected_parts(job: RankedJob, index: int, table: Table) -> Iterator[pl.DataFrame]:
+    worker, window = job.workers[index], job.analysis.window.by_worker[index]
+    for rows in worker.process.store.parts(table, *window, worker.device):
+        if table == "host_work":
+            rows = rows.with_columns(pl.col("start", "end").clip(*window))
+        step = job.analysis.scope.tracks[index].at(ints(rows, "start"))
+        yield rows.with_columns(
+            step=pl.Series(step),
+            job=pl.lit(job.number, pl.Int64),
+            source=pl.lit(job.ranks[index], pl.Int64),
+        ).filter(step != NONE)
+
+
+def _with_openings(parts: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """One piece `opens` each cause's share of a gap, though the share may span several parts."""
+    opened = np.zeros(0, np.int64)
+    for rows in parts:
+        share = ints(rows, "gap") * len(CAUSE_NAMES) + ints(rows, "cause")
+        opens = pl.Series(share).is_first_distinct().to_numpy() & ~np.isin(share, opened)
+        opened = np.append(opened, share[opens])
+        yield rows.with_columns(opens=pl.Series(opens))
 
 
 def _shortened(table: pl.DataFrame) -> pl.DataFrame:

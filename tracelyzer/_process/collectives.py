@@ -2,7 +2,9 @@
 
 import polars as pl
 
+from tracelyzer._intervals import NONE
 from tracelyzer._knowledge import COLLECTIVE_OPERATIONS, HOST_COLLECTIVES
+from tracelyzer._tables import looked_up
 
 POINT_TO_POINT = ["send", "receive", "send_receive"]
 DIRECTED = [*POINT_TO_POINT, "broadcast", "reduce", "gather", "scatter"]
@@ -12,18 +14,15 @@ MAY_SYNCHRONISE = (pl.col("class") == "collective") | (pl.col("kind") == "graph"
 
 
 def host_collectives(spans: pl.DataFrame) -> pl.DataFrame:
-    annotations = spans.filter(pl.col("layer").is_in(["annotation", "operator"]))
-    found = annotations.filter(HOST_COLLECTIVES.label(annotations["name"]).is_not_null())
-    return found.select("start", "end", "name").sort("start", "end")
+    found = spans.filter(HOST_COLLECTIVES.numbers(spans["name"]) != NONE)
+    return found.filter(pl.col("layer").is_in(["annotation", "operator"]))["start", "end", "name"]
 
 
 def collective_table(on_host: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     """The host's collectives and then the GPU's, in the order in which tracks number them."""
-    on_gpu = ops.filter(MAY_SYNCHRONISE).select(
-        *("start", "end", "name", "collective", "group", "peer", "bytes", "bytes_per_rank"),
-        on_host=False,
-        opaque=pl.col("kind") == "graph",
-    )
+    kept = ["start", "end", "name", "collective", "group", "peer", "bytes", "bytes_per_rank"]
+    shared = ops[[*kept, "class", "kind"]].filter(MAY_SYNCHRONISE)
+    on_gpu = shared.select(*kept, on_host=False, opaque=pl.col("kind") == "graph")
     table = pl.concat([on_host.with_columns(on_host=True, opaque=False), on_gpu], how="diagonal")
     operation = pl.coalesce(
         COLLECTIVE_OPERATIONS.label(table["collective"]).cast(pl.String),
@@ -38,7 +37,8 @@ def collective_table(on_host: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
         .str.replace(r"(?s)[<(].*", "")
         .str.replace(r":(send|recv\w*)$", ":send/recv")
     )
-    return table.with_columns(
-        operation=operation.cast(pl.Categorical),
-        family=family.cast(pl.Categorical),
-    ).drop("collective")
+    families = table.select(pl.col("name").unique()).with_columns(
+        family=family.cast(pl.Categorical)
+    )
+    table = table.with_columns(operation=operation.cast(pl.Categorical)).drop("collective")
+    return table.hstack(looked_up(table, "name", families))

@@ -5,7 +5,7 @@ buffer may hold one thread's only, and the last to fill may come first. So a cut
 anywhere, in which the GPU would look idle.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,14 +20,14 @@ _USUAL_GAP = 500
 _NEVER = 2**62
 
 
-@dataclass(frozen=True)
-class WholePart:
+class WholePart(NamedTuple):
     ops: pl.DataFrame
     """At least one."""
     calls: pl.DataFrame
     share: float
     """Of the time that the trace shows."""
-    from_start: bool
+    steps: slice
+    """The cut may have taken a part of the others."""
 
 
 def whole_part(ops: pl.DataFrame, calls: pl.DataFrame, spans: pl.DataFrame) -> WholePart:
@@ -50,7 +50,7 @@ def whole_part(ops: pl.DataFrame, calls: pl.DataFrame, spans: pl.DataFrame) -> W
     length = (pl.col("end").max() - pl.col("start").min()).over("stretch")
     kept = safe.filter(length == length.max()).filter(stretch=pl.col("stretch").min())
     if not len(kept):
-        return WholePart(ops.head(1), calls.filter(~pl.col("lost")), 0, from_start=False)
+        return WholePart(ops.head(1), calls.filter(~pl.col("lost")), 0, slice(0))
     first, last = int(ints(kept, "start").min()), int(ints(kept, "end").max())
     marks = spans.filter(pl.col("layer").is_in(["operator", "annotation"]))
     earliest = min(int(ints(ops, "start").min()), int(start.min()))
@@ -59,7 +59,7 @@ def whole_part(ops: pl.DataFrame, calls: pl.DataFrame, spans: pl.DataFrame) -> W
         kept.drop("stretch"),
         calls.filter(~launching | pl.col("correlation").is_in(kept["correlation"].implode())),
         share=(last - first) / max(latest - earliest, 1),
-        from_start=kept["stretch"][0] == 0,
+        steps=slice(0 if kept["stretch"][0] == 0 else 1, -1),
     )
 
 

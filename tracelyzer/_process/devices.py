@@ -33,16 +33,19 @@ class Device:
 
 
 def busiest_time(ops: pl.DataFrame) -> int:
-    return max(
-        map(busy_time, ops.select("device", "start", "end").partition_by("device")), default=0
-    )
+    return max(map(busy_time, by_device(ops["device", "start", "end"])), default=0)
+
+
+def by_device(ops: pl.DataFrame) -> list[pl.DataFrame]:
+    is_one = len(ops) and ops["device"].min() == ops["device"].max()
+    return [ops] if is_one else ops.partition_by("device")
 
 
 def split_devices(
     ops: pl.DataFrame, since: int, host_collectives: int, busiest: int
 ) -> list[Device]:
     """The GPUs in use, by number, and then the unused. The first speaks for the host."""
-    parts = ops.partition_by("device")
+    parts = by_device(ops)
     floor = _UNUSED_SHARE * busiest
 
     def place(part: pl.DataFrame) -> tuple[bool, int]:

@@ -9,12 +9,14 @@ from tracelyzer._knowledge import CAUSE_NAMES, CODE, FIRST_COLLECTIVE
 from tracelyzer._privacy import PERSONAL_FOLDER
 from tracelyzer._process.ledger import Bubbles, find_bubbles
 from tracelyzer._process.store import EventStore
-from tracelyzer._tables import ints
+from tracelyzer._tables import ints, looked_up
 from tracelyzer._text import shortened
 
 _SIZES_NS = [0, *(first * 10**power for power in range(3, 8) for first in (3, 10))]
 _LONGEST_GAPS = 3
 _TOP_NAMES = 10
+_TIMES = ["start", "end"]
+_LAUNCH = ["correlation", "launch_start", "launch_end"]
 
 
 def activity(ops: pl.DataFrame) -> _result.Activity:
@@ -37,14 +39,15 @@ def gpu_figures(
 ) -> _result.Figures:
     """Of the chosen operations and the bubbles before them; by default of all."""
     inner, whole = bubbles.before != NONE, ops
+    ops = ops.select(*_TIMES, "name", "class", "route", "wait_inferred", *_LAUNCH, "call_kind")
     if chosen is not None:
         inner, ops = inner & chosen[bubbles.after], ops.filter(chosen)
     length = bubbles.end - bubbles.start
     gaps = np.flatnonzero(inner & bubbles.is_launch_gap)
     longest = gaps[np.argsort(-length[gaps], kind="stable")[:_LONGEST_GAPS]]
-    launched = ops.drop_nulls("launch_start")
-    calls = launched.unique("correlation", keep="first")  # a graph counts once, by its first node
-    compute = ops.filter(pl.col("class") == "compute")
+    launched = ops[[*_TIMES, *_LAUNCH]].drop_nulls("launch_start")
+    calls = launched.filter(pl.col("correlation").is_first_distinct())  # a graph counts once
+    compute = ops[[*_TIMES, "class", "call_kind"]].filter(pl.col("class") == "compute")
     graphed = compute.filter(pl.col("call_kind") == "graph_launch")
     inferred = ops["wait_inferred"].drop_nulls()
     reserved = ints(counters.filter(pl.col("name") == "reserved_bytes"), "value")
@@ -109,9 +112,8 @@ def short_frame(name: pl.Expr) -> pl.Expr:
 def short_frames(names: pl.Series) -> pl.Series:
     """Likewise for a long column, in which each name is shortened once."""
     distinct = names.unique().drop_nulls().to_frame("name")
-    known = distinct.with_columns(short=short_frame(pl.col("name")))
-    short = names.to_frame("name").join(known, "name", "left", maintain_order="left")["short"]
-    return short.alias(names.name)
+    known = distinct.with_columns(short=short_frame(pl.col("name")).cast(pl.Categorical))
+    return looked_up(names.to_frame("name"), "name", known)["short"].alias(names.name)
 
 
 def _distribution(values: Ints) -> _result.Distribution:
@@ -159,6 +161,7 @@ def _by_size(lengths: Ints) -> list[_result.SizeBin]:
 
 
 def _communication(ops: pl.DataFrame, compute: pl.DataFrame) -> _result.Communication:
-    moving = ops.filter((pl.col("class") == "collective") | (pl.col("route") == "peer"))
-    exposed = busy_time(pl.concat([moving, compute])) - busy_time(compute)
+    moves = (ops["class"] == "collective") | (ops["route"] == "peer")
+    moving = ops[_TIMES].filter(moves)
+    exposed = busy_time(pl.concat([moving, compute[_TIMES]])) - busy_time(compute)
     return _result.Communication(exposed_ns=exposed, hidden_ns=busy_time(moving) - exposed)

@@ -1,16 +1,17 @@
 """Names the host code that fills each launch gap."""
 
-from functools import cache
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Bools, Ints, Pieces, Track, distinct
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE, LIBRARY_FRAMES, STEP_MARKERS
-from tracelyzer._process.host import HostActivity
+from tracelyzer._process.host import HostActivity, Window
 from tracelyzer._process.ledger import Bubbles, cut_by_thread, gap_owners
+from tracelyzer._process.store import joined
 from tracelyzer._process.threads import span_track
-from tracelyzer._tables import ints
+from tracelyzer._tables import ints, looked_up
 
 PATTERN = pl.Enum(["plain", "blocking_upload", "round_trip", "uneven_round_trip"])
 """What lies on a gap's two sides. In a round trip, data comes down before it and goes up after."""
@@ -29,17 +30,24 @@ class CodeNames:
 
     def __init__(self, host: HostActivity) -> None:
         self._host = host
-        self.of = cache(self._build)
+        self._built: dict[int, tuple[pl.Series, list[Track]]] = {}
 
-    def _build(self, thread: int) -> tuple[pl.Series, list[Track]]:
-        rows = self._host.events_of(thread).with_row_index("row")
+    def _of(self, thread: int, window: Window) -> tuple[pl.Series, list[Track]]:
+        if len(self._host.windows) > 1:
+            return self._build(thread, window)
+        if thread not in self._built:
+            self._built[thread] = self._build(thread, window)
+        return self._built[thread]
+
+    def _build(self, thread: int, window: Window) -> tuple[pl.Series, list[Track]]:
+        rows = self._host.events_of(thread, window).with_row_index("row")
         layer = pl.col("layer")
         frames = rows.filter(layer == "python")
-        library = LIBRARY_FRAMES.label(frames["name"]).is_not_null()
+        library = LIBRARY_FRAMES.numbers(frames["name"]) != NONE
         labels = rows.filter(layer == "annotation")
-        is_marker = STEP_MARKERS.label(labels["name"]).is_not_null()
+        is_marker = STEP_MARKERS.numbers(labels["name"]) != NONE
         operators = rows.filter(layer == "operator")
-        operators = operators.filter(STEP_MARKERS.label(operators["name"]).is_null())
+        operators = operators.filter(STEP_MARKERS.numbers(operators["name"]) == NONE)
         operators = operators.sort("start", "end", descending=[False, True]).filter(
             (pl.col("end") > pl.col("end").cum_max().shift()).fill_null(True)
         )
@@ -54,29 +62,41 @@ class CodeNames:
         stage = track(rows.filter(pl.col("cause").is_not_null(), layer.is_not_null()))
         return rows["name"], [function, stage, operator]
 
-    def named(self, table: pl.DataFrame) -> pl.DataFrame:
+    def named(self, table: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Split rows wherever the names change. A row with a `probe` takes that instant's names."""
         empty = table.clear().with_columns(pl.lit(None, pl.Categorical).alias(n) for n in _NAMES)
-        parts = [empty]
+        yield empty.drop("thread", "probe")
         for (thread,), part in table.partition_by("thread", as_dict=True).items():
-            names, tracks = self.of(thread)
-            cut, probed = part.filter(pl.col("probe").is_null()), part.drop_nulls("probe")
-            changes = distinct(*(one.times for one in tracks))
-            cut = _split(cut, Track(changes, changes))
-            rows = pl.concat([cut.with_columns(probe="start"), probed])
-            at = ints(rows, "probe")
-            parts.append(
-                rows.with_columns(
-                    names.gather(pl.Series(one.at(at)).replace(NONE, None)).alias(name)
-                    for name, one in zip(_NAMES, tracks, strict=True)
-                )
-            )
-        return pl.concat(parts).drop("thread", "probe")
+            for window in self._host.windows:
+                if len(rows := part if len(self._host.windows) == 1 else _within(part, *window)):
+                    yield self._named(rows, thread, window).drop("thread", "probe")
+
+    def _named(self, part: pl.DataFrame, thread: int, window: Window) -> pl.DataFrame:
+        names, tracks = self._of(thread, window)
+        cut, probed = part.filter(pl.col("probe").is_null()), part.drop_nulls("probe")
+        changes = distinct(*(one.times for one in tracks))
+        cut = _split(cut, Track(changes, changes))
+        rows = pl.concat([cut.with_columns(probe="start"), probed])
+        at, names = ints(rows, "probe"), pl.concat([names, names.clear(1)], rechunk=True)
+        return rows.with_columns(
+            names.gather(one.at(at)).alias(name) for name, one in zip(_NAMES, tracks, strict=True)
+        )
+
+
+def _within(rows: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
+    is_cut, probe = pl.col("probe").is_null(), pl.col("probe")
+    inside = (pl.col("start") < end) & (pl.col("end") > start)
+    return rows.filter(
+        pl.when(is_cut).then(inside).otherwise((probe >= start) & (probe < end))
+    ).with_columns(
+        pl.when(is_cut).then(pl.col(edge).clip(start, end)).otherwise(edge)
+        for edge in ("start", "end")
+    )
 
 
 def host_work(
     ops: pl.DataFrame, bubbles: Bubbles, ledger: Track, host: HostActivity, names: CodeNames
-) -> pl.DataFrame:
+) -> Iterator[pl.DataFrame]:
     """The launch gaps in pieces: `start`, `end`, `cause`, `gap`, `pattern` and the three names.
 
     `sync_function` and `sync_operator` name the call that drained the queue, if one did.
@@ -102,9 +122,9 @@ def host_work(
     )
     drained = np.flatnonzero(in_sync)
     instants = Pieces(start[drained], start[drained], ints(ops, "thread")[after][drained], drained)
-    sites = names.named(_table(instants).with_columns(probe=pl.col("start") - 1))
+    sites = joined(names.named(_table(instants).with_columns(probe=pl.col("start") - 1)))
     sites = sites.select("gap", sync_function="function", sync_operator="operator")
-    return names.named(rows).join(sites, "gap", "left", maintain_order="left")
+    return (part.hstack(looked_up(part, "gap", sites)) for part in names.named(rows))
 
 
 def _patterns(ops: pl.DataFrame, before: Ints, after: Ints, in_sync: Bools) -> pl.Series:

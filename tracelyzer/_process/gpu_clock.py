@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import Ints
-from tracelyzer._tables import ints
+from tracelyzer._tables import ints, ordered
 
 _STRETCHES = 16
 _MAX_DRIFT = 1e-3
@@ -24,8 +24,10 @@ def correct_gpu_clock(ops: pl.DataFrame, calls: pl.DataFrame) -> tuple[pl.DataFr
         shift = _early_shift(start, start[known], delay)
     else:
         shift = np.full(len(ops), -min(lowest, _lateness(ops, calls)))
+    if not shift.any():
+        return ops, 0
     moved = ops.with_columns(pl.col("start", "end") + pl.Series(shift))
-    return moved.sort("start", maintain_order=True), int(shift[np.abs(shift).argmax()])
+    return ordered(moved, "start"), int(shift[np.abs(shift).argmax()])
 
 
 def _lowest(values: Ints) -> int:
@@ -50,10 +52,14 @@ def _early_shift(times: Ints, start: Ints, delay: Ints) -> Ints:
 
 def _lateness(ops: pl.DataFrame, calls: pl.DataFrame) -> int:
     """How far the GPU's clock is ahead. Long delays alone prove nothing: the host may be ahead."""
-    launched = ops.with_columns(
-        delay=pl.col("start") - pl.col("launch_end"),
-        was_idle=pl.col("start") - pl.col("end").cum_max().shift() > _PROMPT_NS,
-    ).drop_nulls("delay")
+    launched = (
+        ops["start", "end", "correlation", "launch_start", "launch_end"]
+        .with_columns(
+            delay=pl.col("start") - pl.col("launch_end"),
+            was_idle=pl.col("start") - pl.col("end").cum_max().shift() > _PROMPT_NS,
+        )
+        .drop_nulls("delay")
+    )
     if (lowest := _lowest(ints(launched, "delay"))) < _CLEARLY_LATE_NS:
         return 0
     prompt = launched.filter("was_idle", pl.col("delay") < lowest + _PROMPT_NS)

@@ -1,5 +1,7 @@
 """What can be said of a process that has no GPU work."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -8,8 +10,9 @@ from tracelyzer._intervals import NONE, Track
 from tracelyzer._knowledge import CODE, HOST_COLLECTIVES, PROCESS_ROLES
 from tracelyzer._process.figures import short_frame, top_names
 from tracelyzer._process.functions import CodeNames
-from tracelyzer._process.host import with_causes
-from tracelyzer._tables import Process, ints
+from tracelyzer._process.host import HostActivity, with_causes
+from tracelyzer._process.threads import span_track
+from tracelyzer._tables import THREAD_STATES, Process, ints
 
 _BEFORE_A_BATCH = [
     CODE[f"cpu.{detail}"]
@@ -22,29 +25,50 @@ _BEFORE_A_BATCH = [
         "gc",
     )
 ]
+_COLUMNS = ["start", "end", pl.col("thread").cast(pl.Int64), "name"]
 
 
-def host_events(process: Process) -> pl.DataFrame:
-    columns = ["start", "end", pl.col("thread").cast(pl.Int64), "name"]
-    spans = process.spans.filter(pl.col("layer") != "off_core")
-    return pl.concat(table.select(columns) for table in (spans, process.calls))
+def _events(host: HostActivity, start: int = -(2**62), end: int = 2**62) -> Iterator[pl.DataFrame]:
+    for spans in host.spans.parts(start, end):
+        yield spans.filter(pl.col("layer") != "off_core").select(_COLUMNS)
+    yield host.calls.filter(pl.col("start") <= end, pl.col("end") >= start).select(_COLUMNS)
 
 
-def main_thread(events: pl.DataFrame) -> int:
+def main_thread(host: HostActivity) -> int:
     """The busiest thread, not counting gloo's."""
-    threads = events.filter(HOST_COLLECTIVES.label(events["name"]).is_null())["thread"].drop_nulls()
-    return int(threads.mode().sort()[0]) if len(threads) else NONE
+    counts = pl.concat(
+        part["thread"].filter(HOST_COLLECTIVES.numbers(part["name"]) == NONE).value_counts()
+        for part in _events(host)
+    )
+    counts = counts.drop_nulls().group_by("thread").sum().sort(-pl.col("count").cast(int), "thread")
+    return int(counts["thread"][0]) if len(counts) else NONE
 
 
-def host_time(process: Process) -> _result.HostProcess:
-    origin, events = process.origin, host_events(process)
-    serves = origin.world_size is None and PROCESS_ROLES.label(events["name"]).is_not_null().any()
+def extent(host: HostActivity) -> tuple[tuple[int, int], bool]:
+    """Of the program's own spans, or without any (False) of all events.
+
+    OS calls also cover start-up, and are mostly those of helper threads.
+    """
+    edges = pl.col("start").min(), pl.col("end").max()
+    is_mark = ~pl.col("layer").is_in([*THREAD_STATES, "profiler"])
+    marks = host.spans.reduced(lambda part: part.filter(is_mark).select(edges)).drop_nulls()
+    events = marks if len(marks) else pl.concat(part.select(edges) for part in _events(host))
+    return events.select(edges).row(0), bool(len(marks))
+
+
+def host_time(process: Process, host: HostActivity, names: pl.Series) -> _result.HostProcess:
+    origin = process.origin
+    serves = origin.world_size is None and PROCESS_ROLES.label(names).is_not_null().any()
     # Threads that show only Python frames are mostly pools asleep.
-    working = [
-        main_thread(events),
-        *process.spans.filter(pl.col("layer") != "python")["thread"].unique(),
-    ]
-    threads = events.filter(pl.col("thread").is_in(working)).partition_by("thread") or [events]
+    working = host.spans.reduced(
+        lambda part: part.filter(pl.col("layer") != "python").select(pl.col("thread").unique())
+    )
+    is_working = pl.col("thread").is_in([main_thread(host), *working["thread"].unique()])
+    times = []
+    for window in host.windows:
+        events = pl.concat(_events(host, *window))
+        threads = events.filter(is_working).partition_by("thread") or [events]
+        times += [_own_time(spans, *window) for spans in threads]
     return _result.HostProcess(
         role="api_server" if serves or ".async_llm." in origin.file else "host",
         job_rank=origin.rank,
@@ -52,34 +76,34 @@ def host_time(process: Process) -> _result.HostProcess:
         pid=origin.pid,
         file=origin.file,
         recorded_ns=process.recorded[1] - process.recorded[0],
-        top_spans=top_names(pl.concat(map(_own_time, threads))),
+        top_spans=top_names(pl.concat(times).with_columns(short_frame(pl.col("name")))),
     )
 
 
-def serving_work(process: Process, names: CodeNames) -> pl.DataFrame:
+def serving_work(host: HostActivity, recorded: tuple[int, int]) -> Iterator[pl.DataFrame]:
     """The work, on any thread, that comes before a worker gets its batch."""
-    spans = with_causes(process.spans).filter(pl.col("cause").is_in(_BEFORE_A_BATCH))
-    spans = spans.drop_nulls("thread")
+    spans = host.spans.reduced(
+        lambda part: with_causes(part).filter(pl.col("cause").is_in(_BEFORE_A_BATCH))
+    ).drop_nulls("thread")
     start, end = ints(spans, "start"), ints(spans, "end")
-    pieces = Track.of(start, end, np.arange(len(spans))).between(*process.recorded)
+    pieces = Track.of(start, end, np.arange(len(spans))).between(*recorded)
     shown = pieces.value != NONE
     rows = spans[pieces.value[shown]].select(
-        pl.col("thread").cast(pl.Int64),
-        "cause",
+        pl.col("thread", "cause").cast(pl.Int64),
         start=pl.Series(pieces.start[shown]),
         end=pl.Series(pieces.end[shown]),
         probe=pl.lit(None, pl.Int64),
     )
-    return names.named(rows)
+    return CodeNames(host).named(rows)
 
 
-def _own_time(spans: pl.DataFrame) -> pl.DataFrame:
-    """Each span's time outside the spans within it, with paths cut to their last two parts."""
-    start, end = ints(spans, "start"), ints(spans, "end")
-    pieces = Track.of(start, end, np.arange(len(spans))).between(start.min(), end.max())
+def _own_time(spans: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
+    """By name, the time outside the spans within. A span is counted in the window of its start."""
+    pieces = span_track(spans, np.arange(len(spans))).between(start, end)
     shown = pieces.value != NONE
     time = np.bincount(pieces.value[shown], (pieces.end - pieces.start)[shown], len(spans))
-    return spans.select(
-        short_frame(pl.col("name")),
-        time=pl.Series(time).cast(pl.Int64),
+    return (
+        spans.with_columns(time=pl.Series(time).cast(pl.Int64))
+        .group_by("name")
+        .agg(pl.col("time").sum(), count=(pl.col("start") >= start).sum())
     )

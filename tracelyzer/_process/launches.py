@@ -7,7 +7,7 @@ import polars as pl
 
 from tracelyzer._intervals import NONE, Bools, Track
 from tracelyzer._knowledge import CALL_KINDS, KERNEL_CLASSES
-from tracelyzer._tables import ints
+from tracelyzer._tables import OP_KIND, ints, looked_up
 
 SYNC_KINDS = ["sync", "device_sync", "blocking_copy"]
 _LAUNCH_KINDS = ["kernel_launch", "graph_launch"]
@@ -32,7 +32,7 @@ class LaunchCounts:
 def classify_calls(calls: pl.DataFrame, gpu_ops: pl.DataFrame) -> pl.DataFrame:
     """Add `kind`, `launched` (it has GPU work) and `lost` (it should have, and has none)."""
     calls = calls.with_columns(kind=CALL_KINDS.label(calls["name"]))
-    copies = gpu_ops.filter(pl.col("kind") == "copy")
+    copies = gpu_ops["kind", "pageable", "correlation"].filter(pl.col("kind") == "copy")
     # Despite its name, an asynchronous copy to or from pageable memory holds the caller.
     holds_caller = _among(copies.filter("pageable")) & (pl.col("kind") == "async_copy")
     calls = calls.with_columns(
@@ -58,6 +58,8 @@ def _capturing() -> pl.Expr:
 def _same_launch(calls: pl.DataFrame) -> Bools:
     """Calls that overlap a launch on their thread: its runtime and driver halves."""
     same = np.zeros(len(calls), np.bool_)
+    if not calls["lost"].any():
+        return same
     start, end, thread = ints(calls, "start"), ints(calls, "end"), ints(calls, "thread")
     lost, launched = calls["lost"].to_numpy(), calls["launched"].to_numpy()
     for one in np.unique(thread[lost]):
@@ -81,16 +83,17 @@ def link_launches(gpu_ops: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
             launch_end="end",
         )
     )
-    known = KERNEL_CLASSES.label(gpu_ops["name"]).fill_null("compute").cast(pl.String)
-    kind = pl.col("kind").cast(pl.String)
-    kind = pl.when(kind.is_in(["kernel", "graph"])).then(known).otherwise(kind)
-    return gpu_ops.with_columns(kind.cast(pl.Categorical).alias("class")).join(
-        launches, "correlation", "left", maintain_order="left"
-    )
+    # Each operation's class, by its place among the known ones and then the kinds.
+    classes = [*KERNEL_CLASSES.labels, *OP_KIND.categories, "compute"]
+    kind = gpu_ops["kind"].to_physical().to_numpy() + len(KERNEL_CLASSES.labels)
+    runs_code = gpu_ops["kind"].is_in(["kernel", "graph"]).to_numpy()
+    place = np.where(runs_code, KERNEL_CLASSES.numbers(gpu_ops["name"]), kind)
+    known = pl.Series("class", classes, pl.Categorical).gather(place.astype(np.int64))
+    return gpu_ops.with_columns(known).hstack(looked_up(gpu_ops, "correlation", launches))
 
 
 def count_launches(calls: pl.DataFrame, ops: pl.DataFrame) -> LaunchCounts:
-    launches = calls.filter(
+    launches = calls["kind", "launched", "lost"].filter(
         pl.col("kind").is_in(_LAUNCH_KINDS), pl.col("launched") | pl.col("lost")
     )
     in_tail = pl.col("launched").cum_sum(reverse=True) == 0
@@ -98,7 +101,7 @@ def count_launches(calls: pl.DataFrame, ops: pl.DataFrame) -> LaunchCounts:
     body = launches.filter(~in_tail | ~pl.col("launched").any())
     graphs = body.filter(pl.col("kind") == "graph_launch")
     captured = int(calls.select((_capturing() & (pl.col("kind") == "kernel_launch")).sum()).item())
-    launchable = ops.filter(pl.col("route").ne_missing("page_migration"))
+    launchable = ops["route", "launch_start"].filter(pl.col("route").ne_missing("page_migration"))
     return LaunchCounts(
         launches=len(body),
         lost=int(body["lost"].sum()),

@@ -16,7 +16,7 @@ from tracelyzer._process.collectives import MAY_SYNCHRONISE
 from tracelyzer._process.host import NO_RULE, HostActivity
 from tracelyzer._process.launches import SYNC_KINDS
 from tracelyzer._process.threads import span_track
-from tracelyzer._tables import ints
+from tracelyzer._tables import ints, ordered
 
 KERNEL_GAP_NS = 10_000
 LAUNCH_LATENCY_NS = 50_000
@@ -83,7 +83,7 @@ def move_cause() -> pl.Expr:
 
 def busy_track(ops: pl.DataFrame, first_collective: int | None) -> Track:
     """Compute hides collectives, and both hide copies. Without a first number, none is numbered."""
-    kind = pl.col("class")
+    ops, kind = ops["start", "end", "kind", "class", "route", "activity"], pl.col("class")
     compute, shared = ops.filter(kind == "compute", ~MAY_SYNCHRONISE), ops.filter(MAY_SYNCHRONISE)
     moves = ops.filter(~kind.is_in(["compute", "collective"])).with_columns(cause=move_cause())
     graph = (shared["kind"] == "graph").to_numpy()
@@ -114,7 +114,7 @@ def idle_track(
 
 def feeding_host(ops: pl.DataFrame, host: HostActivity, start: int, end: int) -> Track:
     """What the thread that makes this GPU's next launch is doing, for showing beside it."""
-    launches = ops.drop_nulls("thread").sort("launch_end", "thread")
+    launches = ordered(ops["launch_end", "thread"].drop_nulls(), "launch_end", "thread")
     if not len(launches):
         return Track.constant(NONE)
     thread, until = ints(launches, "thread"), ints(launches, "launch_end")
@@ -208,6 +208,8 @@ def cut_by_thread(
 ) -> Pieces:
     """Cut each interval by the track of its own thread."""
     parts = [Track.constant(NONE).cut(start[:0], end[:0])]
+    if len(threads) and (threads == threads[0]).all():
+        return track_of(int(threads[0])).cut(start, end)
     for thread in np.unique(threads).tolist():
         rows = np.flatnonzero(threads == thread)
         parts.append(_renumbered(track_of(thread).cut(start[rows], end[rows]), rows))

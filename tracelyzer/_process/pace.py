@@ -1,5 +1,6 @@
 """How fast the host ran each function, for comparing ranks and steps. Waiting is left out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,12 +8,15 @@ import polars as pl
 
 from tracelyzer._intervals import NONE
 from tracelyzer._process.host import HostActivity
+from tracelyzer._process.store import joined
 from tracelyzer._process.threads import span_track
 from tracelyzer._tables import ints
 
 _NAMES_KEPT = 300
 _REPEATED = 4
 _CALLS_A_STEP = 8
+_MOST_MEDIANS = 1_000_000
+"""Of one name in one step. With more, a sample of the names serves."""
 
 
 @dataclass(frozen=True)
@@ -24,47 +28,74 @@ class Pace:
     operator_events: int
 
 
-def own_times(ops: pl.DataFrame, host: HostActivity) -> pl.DataFrame:
-    """Each span and call of the launching threads, with its `own` working time."""
-    first, last = (
-        int(ints(ops.drop_nulls("thread"), "launch_start").min(initial=2**62)),
-        int(ints(ops, "launch_end").max()),
+def find_pace(ops: pl.DataFrame, host: HostActivity, steps: pl.DataFrame) -> tuple[Pace, pl.Series]:
+    """Overall, and each step's. A long trace's medians are those of its windows' medians."""
+    own, layer = pl.col("own"), pl.col("layer")
+    by_name: list[pl.DataFrame] = []
+    by_step: list[pl.DataFrame] = []
+    stride = 1
+    for events in _own_times(ops, host):
+        by_name.append(
+            events.group_by("name").agg(
+                count=pl.len(),
+                median=own.median(),
+                total=own.sum(),
+                python=(layer == "python").sum(),
+                operator=(layer == "operator").sum(),
+            )
+        )
+        step = np.searchsorted(ints(steps, "host_start"), ints(events, "start"), side="right") - 1
+        medians = _medians(events.with_columns(step=pl.Series(step)).filter(pl.col("step") >= 0))
+        if not by_step and len(host.windows) > 1:
+            stride = -(-max(len(medians), 1) * len(host.windows) // _MOST_MEDIANS)
+        sampled = pl.col("name").cast(pl.String).hash() % stride == 0
+        by_step.append(medians.filter(sampled) if stride > 1 else medians)
+    calls = joined(by_name)
+    if len(by_name) > 1:
+        calls = calls.group_by("name").agg(pl.exclude("median").sum(), pl.col("median").median())
+    costliest = calls.sort("total", pl.col("name").cast(pl.String), descending=True)
+    pace = Pace(
+        costliest["name", "count", "median", "total"].head(_NAMES_KEPT),
+        *calls.select(pl.col("total", "python", "operator").sum()).row(0),
     )
-    parts = [host.events_of(NONE).with_columns(own=pl.lit(0, pl.Int64)).clear()]
-    for thread in ops["thread"].drop_nulls().unique().sort():
-        events = host.events_of(thread)
-        pieces = span_track(events, np.arange(len(events))).between(first, last)
-        shown = pieces.value != NONE
-        time = host.working(thread).covered(pieces.start[shown], pieces.end[shown])
-        own = np.bincount(pieces.value[shown], time, len(events)).astype(np.int64)
-        parts.append(events.with_columns(own=pl.Series(own)).filter(pl.col("own") > 0))
-    return pl.concat(parts)
+    return pace, _step_pace(steps, joined(by_step))
 
 
-def overall_pace(events: pl.DataFrame) -> Pace:
-    own = pl.col("own")
-    calls = events.group_by("name").agg(count=pl.len(), median=own.median(), total=own.sum())
-    calls = calls.sort("total", pl.col("name").cast(pl.String), descending=True)
-    return Pace(
-        calls=calls.head(_NAMES_KEPT),
-        working_ns=int(events["own"].sum()),
-        python_events=int((events["layer"] == "python").sum()),
-        operator_events=int((events["layer"] == "operator").sum()),
+def _own_times(ops: pl.DataFrame, host: HostActivity) -> Iterator[pl.DataFrame]:
+    """By window, each span and call of the launching threads, with its `own` working time."""
+    first, last = ops.select(pl.col("launch_start").min(), pl.col("launch_end").max()).row(0)
+    working = {thread: host.working(thread) for thread in ops["thread"].drop_nulls().unique()}
+    for window in host.windows:
+        parts = []
+        for thread in sorted(working):
+            events = host.events_of(thread, window)
+            track = span_track(events, np.arange(len(events)))
+            pieces = track.between(max(first, window[0]), min(last, window[1]))
+            shown = pieces.value != NONE
+            time = working[thread].covered(pieces.start[shown], pieces.end[shown])
+            own = np.bincount(pieces.value[shown], time, len(events)).astype(np.int64)
+            parts.append(events.with_columns(own=pl.Series(own)).filter(own > 0))
+        yield joined(parts or [host.events_of(NONE, window).with_columns(own=pl.col("start"))])
+
+
+def _medians(events: pl.DataFrame) -> pl.DataFrame:
+    """By `step` and `name`. One key groups several times faster than two."""
+    key = pl.col("step") * 2**32 + pl.col("name").to_physical()
+    return (
+        events.group_by(key=key)
+        .agg(pl.col("step", "name").first(), pl.col("own").median(), pl.len())
+        .drop("key")
     )
 
 
-def step_pace(steps: pl.DataFrame, events: pl.DataFrame) -> pl.Series:
+def _step_pace(steps: pl.DataFrame, medians: pl.DataFrame) -> pl.Series:
     """For each step, how long its calls took against the same calls in fast steps of its phase."""
-    step = np.searchsorted(ints(steps, "host_start"), ints(events, "start"), side="right") - 1
-    known = steps.select("phase", "graphed").with_row_index("step")
-    like = ["name", "phase", "graphed"]
+    kind = steps.select(pl.struct("phase", "graphed").rank("dense").cast(pl.Int64)).to_series()
+    like = kind.gather(medians["step"]) * 2**32 + medians["name"].to_physical()
     by_step = (
-        events.select("name", "own", step=pl.Series(step))
-        .join(known.with_columns(pl.col("step").cast(pl.Int64)), "step")
-        .group_by("step", *like)
-        .agg(pl.col("own").median(), pl.len())
-        .filter(pl.len().over(like) >= _REPEATED)
-        .with_columns(ratio=pl.col("own") / pl.col("own").quantile(0.25).over(like))
+        medians.with_columns(like=like)
+        .filter(pl.len().over("like") >= _REPEATED)
+        .with_columns(ratio=pl.col("own") / pl.col("own").quantile(0.25).over("like"))
         .group_by("step")
         .agg(pl.col("ratio").median(), pl.col("len").sum())
         .filter(pl.col("len") >= _CALLS_A_STEP)

@@ -1,12 +1,14 @@
 """Finds steps in a trace without markers, from what recurs."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import Ints
 from tracelyzer._knowledge import HOST_ACTIVITIES
+from tracelyzer._process.store import Blocks
 from tracelyzer._tables import ints
 
 _LEAST_STEPS = 4
@@ -16,19 +18,25 @@ _EVEN_SHARE = 0.6
 """Of the stretches between a name's occurrences, this many must hold about as many operations."""
 
 
-def repeating_starts(ops: pl.DataFrame, launched: Ints, spans: pl.DataFrame) -> Ints:
+def repeating_starts(ops: pl.DataFrame, launched: Ints, spans: Blocks) -> Ints:
     """When each step began on the host, and then the end of the last. `launched` is by operation.
 
     Layers recur too, so the step is the longest period: that of the rarest names that recur evenly.
     """
     order = np.sort(launched)
-    on_host = spans.filter(pl.col("thread").is_in(ops["thread"].unique().implode()))
-    events = pl.concat(
-        [
-            on_host.select("name", "start", length=pl.col("end") - pl.col("start")),
-            ops.select("name", start=pl.Series(launched), length=pl.lit(-1, pl.Int64)),
-        ]
-    )
+    launching = pl.col("thread").is_in(ops["thread"].unique().implode())
+
+    def parts() -> Iterator[pl.DataFrame]:
+        for part in spans.parts():
+            yield part.filter(launching).select(
+                "name", "start", length=pl.col("end") - pl.col("start")
+            )
+        yield ops.select("name", start=pl.Series(launched), length=pl.lit(-1, pl.Int64))
+
+    seen = pl.concat(part["name"].value_counts() for part in parts()).group_by("name").sum()
+    seen = seen.filter(pl.col("count").is_between(_LEAST_STEPS, len(ops) // 2))
+    rarest = seen.sort("count", pl.col("name").cast(pl.String)).head(_CANDIDATES)
+    events = pl.concat(part.join(rarest, "name", "semi") for part in parts())
     events = events.with_columns(position=pl.Series(np.searchsorted(order, ints(events, "start"))))
     even = _even_names(events, len(ops))
     by_count = defaultdict(list)
@@ -57,13 +65,10 @@ def repeating_starts(ops: pl.DataFrame, launched: Ints, spans: pl.DataFrame) -> 
 
 def _even_names(events: pl.DataFrame, ops: int) -> pl.DataFrame:
     """`name`, its count and its total length, which is negative for a kernel."""
-    counts = events.group_by("name").len().filter(pl.col("len").is_between(_LEAST_STEPS, ops // 2))
-    rarest = counts.sort("len", pl.col("name").cast(pl.String)).head(_CANDIDATES)
     apart = pl.col("position").sort().diff().drop_nulls()
     near = (apart - apart.median()).abs() <= 0.1 * apart.median()
     return (
-        events.join(rarest, "name", "semi")
-        .group_by("name")
+        events.group_by("name")
         .agg(
             pl.len(),
             pl.col("length").sum(),

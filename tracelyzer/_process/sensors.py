@@ -62,7 +62,7 @@ def gpu_metrics(ops: pl.DataFrame, counters: pl.DataFrame) -> list[_result.Metri
     samples = samples.with_columns(since=pl.col("time").shift().over("name")).filter(
         pl.col("time") > ops["start"][0], pl.col("since") < ints(ops, "end").max()
     )
-    compute = ops.filter(pl.col("class") == "compute")
+    compute = ops["start", "end"].filter(ops["class"] == "compute")
     busy = union(ints(compute, "start"), ints(compute, "end"))
     since, until = ints(samples, "since"), ints(samples, "time")
     filled = covered_before(*busy, until) - covered_before(*busy, since)

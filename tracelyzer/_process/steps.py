@@ -15,9 +15,13 @@ from tracelyzer._tables import ints
 
 _COUNTS = ["prefill", "decode", "mixed", "prefill_tokens", "decode_tokens", "context_tokens"]
 _GROUPS = [*_COUNTS, "dummy"]
+_USED = ["start", "end", "name", "class", "correlation", "thread", "activity"]
+_USED += ["call_kind", "launch_start", "launch_end"]
 _PREPARING = [CODE["cpu.scheduling"], CODE["cpu.input_prep"]]
 _AWAITING_GPU = [CODE["cpu.sync"], CODE["cpu.worker_broadcast"]]
 _LAST_MOMENTS_NS = 100_000
+_APART = 1 << 24
+"""More than any trace has steps."""
 _MOST_COMPUTE = 0.6
 _TELLING_SHARE = 0.2
 """Of compute time, in kernels that only one phase uses."""
@@ -30,9 +34,12 @@ class Steps:
     source: Literal["markers", "repetition"] | None
 
 
-def find_steps(ops: pl.DataFrame, spans: pl.DataFrame, host: HostActivity, guess: str) -> Steps:
+def find_steps(ops: pl.DataFrame, host: HostActivity, guess: str) -> Steps:
     """`guess` is the phase of a step that states none: `train`, `serve` or `unknown`."""
-    marks = _markers(spans)
+    ops = ops[_USED]
+    marks = _markers(
+        host.spans.reduced(lambda part: part.filter(STEP_MARKERS.numbers(part["name"]) != NONE))
+    )
     source: Literal["markers", "repetition"] = "markers" if len(marks) else "repetition"
     launched = ops.select(pl.col("launch_start").forward_fill())["launch_start"]
     if launched.null_count() == len(ops):
@@ -41,7 +48,7 @@ def find_steps(ops: pl.DataFrame, spans: pl.DataFrame, host: HostActivity, guess
     if len(marks):
         step = _assign(ops, at, marks)
     else:
-        starts = pl.Series("start", repeating_starts(ops, at, spans), pl.Int64)
+        starts = pl.Series("start", repeating_starts(ops, at, host.spans), pl.Int64)
         step = np.searchsorted(starts.to_numpy(), at, side="right") - 1
         marks = pl.concat([marks, starts.head(-1).to_frame()], how="diagonal")
     table = _totals(ops.with_columns(step=pl.Series(step), at=pl.Series(at)))
@@ -57,7 +64,6 @@ def find_steps(ops: pl.DataFrame, spans: pl.DataFrame, host: HostActivity, guess
 
 def _markers(spans: pl.DataFrame) -> pl.DataFrame:
     """`start`, `end`, the stated counts and `dummy`."""
-    spans = spans.filter(STEP_MARKERS.numbers(spans["name"]) != NONE)
     names = distinct_names(spans["name"])
     kinds = STEP_MARKERS.label(names["name"])
     present = set(kinds.unique())
@@ -98,20 +104,23 @@ def _assign(ops: pl.DataFrame, launched: Ints, marks: pl.DataFrame) -> Ints:
 def _totals(ops: pl.DataFrame) -> pl.DataFrame:
     time = (pl.col("end") - pl.col("start")) * (pl.col("class") == "compute")
     in_graph = pl.col("call_kind") == "graph_launch"
-    ops = ops.with_columns(purpose=KERNEL_PURPOSES.label(ops["name"]))
+    purpose = pl.lit(KERNEL_PURPOSES.label(ops["name"]))
+    # Products are summed far faster than the parts of each group are filtered.
+    sums = {
+        "compute_ns": time,
+        "graphed_ns": time * in_graph,
+        **{f"{one}_ns": time * (purpose == one) for one in ("attention", "decode", "prefill")},
+        "launches": (
+            pl.col("correlation").fill_null(NONE) * _APART + pl.col("step")
+        ).is_first_distinct(),
+    }
     return (
-        ops.group_by("step")
+        ops.with_columns(**sums, last_launch=pl.coalesce("launch_end", "at"))
+        .group_by("step")
         .agg(
-            pl.col("end").max(),
+            pl.col("end", "last_launch").max(),
+            pl.col(list(sums)).sum().cast(pl.Int64),
             first_launch=pl.col("at").min(),
-            last_launch=pl.coalesce("launch_end", "at").max(),
-            launches=pl.col("correlation").n_unique().cast(pl.Int64),
-            compute_ns=time.sum(),
-            graphed_ns=time.filter(in_graph).sum(),
-            **{
-                f"{purpose}_ns": time.filter(pl.col("purpose") == purpose).sum()
-                for purpose in ("attention", "decode", "prefill")
-            },
         )
         .sort("step")
         .with_columns(pl.col("end").cum_max())

@@ -1,7 +1,9 @@
-"""A process's events, kept for later stages to read by device and time range."""
+"""A process's events, kept in blocks for later stages to read by device and time range."""
 
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -12,47 +14,121 @@ from tracelyzer._tables import ints
 
 Table = Literal["gpu_ops", "calls", "spans", "counters", "ledger", "host_activity", "host_work"]
 
-_IN_MEMORY_BYTES = 128 << 10
+BLOCK_ROWS = 250_000
 
 
+@dataclass
+class Shelf:
+    """Keeps blocks in memory while there is room, and then as Arrow files in the folder."""
+
+    folder: Path
+    room: int
+
+    def put(self, block: pl.DataFrame, alone: bool) -> pl.DataFrame | Path:
+        """A block that is not alone would keep its whole table in memory."""
+        if alone and (size := block.estimated_size()) <= self.room:
+            self.room -= int(size)
+            return block
+        with (path := self.folder / f"{uuid4().hex}.arrow").open("wb") as file:
+            block.write_ipc(file)
+        return path
+
+
+class _Block(NamedTuple):
+    first: int
+    last: int
+    held: pl.DataFrame | Path
+
+    def load(self) -> pl.DataFrame:
+        if isinstance(self.held, pl.DataFrame):
+            return self.held
+        return pl.read_ipc(self.held.read_bytes())
+
+
+class Blocks:
+    """A table of which only a part need be in memory."""
+
+    def __init__(self, parts: Iterable[pl.DataFrame], shelf: Shelf) -> None:
+        """There must be a part, if only an empty one."""
+        self._blocks: list[_Block] = []
+        self.rows = 0
+        for part in parts:
+            self.empty = part.clear()
+            self._edges = ("time", "time") if "time" in part.columns else ("start", "end")
+            self.rows += len(part)
+            # Nulls take no memory until they are read back from a file.
+            part = part.drop(one.name for one in part if one.null_count() == len(one) > 0)
+            for block in part.iter_slices(BLOCK_ROWS):
+                first, last = ints(block, self._edges[0]).min(), ints(block, self._edges[1]).max()
+                held = shelf.put(block, alone=len(block) == len(part))
+                self._blocks.append(_Block(int(first), int(last), held))
+
+    def parts(self, start: int = -(2**62), end: int = 2**62) -> Iterator[pl.DataFrame]:
+        """The rows that touch the time range, in at least one part."""
+        first, last = map(pl.col, self._edges)
+        touching = [one for one in self._blocks if one.first <= end and one.last >= start]
+        for block in touching:
+            rows = block.load()
+            if not start <= block.first <= block.last <= end:
+                rows = rows.filter(first <= end, last >= start)
+            if rows.width < self.empty.width:
+                own = rows.to_dict()
+                rows = pl.DataFrame(
+                    [own[c.name] if c.name in own else c.clear(len(rows)) for c in self.empty]
+                )
+            yield rows
+        if not touching:
+            yield self.empty
+
+    def read(self, start: int = -(2**62), end: int = 2**62) -> pl.DataFrame:
+        return joined(self.parts(start, end))
+
+    def reduced(self, reduce: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+        """What a function leaves of each block."""
+        return joined(map(reduce, self.parts()))
+
+
+def joined(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    first, *others = parts
+    return pl.concat([first, *others]) if others else first
+
+
+@dataclass(frozen=True)
 class EventStore:
-    """Small tables stay in memory; large ones are Arrow files in the folder.
+    """Times are on the process's own clock, with GPU times corrected.
 
     `ledger` holds each device's intervals by local cause, and `host_activity` what the threads
     that feed it were doing. `host_work` names the code in its launch gaps or, for a process
-    without a GPU, the work that a worker may wait for. Times are on the process's own clock, with
-    GPU times corrected.
+    without a GPU, the work that a worker may wait for.
     """
 
-    def __init__(self, folder: Path, tables: dict[Table, pl.DataFrame]) -> None:
-        self._tables: dict[Table, pl.DataFrame | Path] = {}
-        for name, table in tables.items():
-            if table.estimated_size() <= _IN_MEMORY_BYTES:
-                self._tables[name] = table
-            else:
-                path = self._tables[name] = folder / f"{uuid4().hex}-{name}.arrow"
-                with path.open("wb") as file:
-                    table.write_ipc(file)
+    tables: dict[Table, Blocks]
+    devices: int
+
+    def parts(
+        self, name: Table, start: int, end: int, device: int | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """The rows that touch the time range, in at least one part."""
+        for rows in self.tables[name].parts(start, end):
+            is_all = device is None or (self.devices == 1 and name in _ONLY_OF_LANES)
+            yield rows if is_all else rows.filter(pl.col("device") == device)
 
     def read(self, name: Table, start: int, end: int, device: int | None = None) -> pl.DataFrame:
-        """The rows that touch the time range."""
-        held = self._tables[name]
-        table = pl.scan_ipc(held, glob=False) if isinstance(held, Path) else held.lazy()
-        first, last = ("time", "time") if name == "counters" else ("start", "end")
-        table = table.filter(pl.col(first) <= end, pl.col(last) >= start)
-        return (table if device is None else table.filter(pl.col("device") == device)).collect()
+        return joined(self.parts(name, start, end, device))
 
     def track(self, name: Table, start: int, end: int, device: int | None) -> Track:
         rows = self.read(name, start, end, device)
         return Track.of(ints(rows, "start"), ints(rows, "end"), ints(rows, "value"))
 
 
-def track_table(tracks: dict[int, Track], start: int, end: int) -> pl.DataFrame:
+_ONLY_OF_LANES = ("ledger", "host_activity")
+
+
+def track_tables(tracks: dict[int, Track], start: int, end: int) -> Iterator[pl.DataFrame]:
     """The tracks of some devices, as rows for the store."""
-    tables = []
     for device, track in tracks.items():
         pieces = track.between(start, end)
-        columns = {"start": pieces.start, "end": pieces.end, "value": pieces.value.astype(np.int32)}
-        table = pl.DataFrame(columns).with_columns(device=pl.lit(device, pl.Int64))
-        tables.append(table.filter(pl.col("value") != NONE))
-    return pl.concat(tables)
+        said = pieces.value != NONE
+        value = pieces.value[said].astype(np.int32)
+        table = pl.DataFrame({"start": pieces.start[said], "end": pieces.end[said], "value": value})
+        yield table.with_columns(device=pl.lit(device, pl.Int64))

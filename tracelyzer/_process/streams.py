@@ -2,20 +2,26 @@
 
 import polars as pl
 
+from tracelyzer._tables import looked_up, ordered
+
+_WAITS = {"waits_for": pl.UInt32, "waits_on_device": pl.Int64, "wait_inferred": pl.Boolean}
 _WAKE_UP_NS = 30_000
 """An operation starts at most this long after the one that releases it."""
 
 
 def link_streams(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
     """Add `op` (a row number), `waits_for` (another's), `waits_on_device` and `wait_inferred`."""
-    ops = ops.sort("start", maintain_order=True).with_row_index("op")
+    ops = ordered(ops, "start").with_row_index("op")
+    if ops["stream"].n_unique() <= 1 and ops["device"].n_unique() <= 1 and not len(stream_waits):
+        return ops.hstack(pl.DataFrame(schema=_WAITS).clear(len(ops)))
+    found = [_inferred(ops), *([_recorded(ops, stream_waits)] if len(stream_waits) else [])]
     # Of several, the one that ended last released it.
     waits = (
-        pl.concat([_recorded(ops, stream_waits), _inferred(ops)])
+        pl.concat(reversed(found))
         .sort(pl.lit(ops["end"]).gather("waits_for"), descending=True, maintain_order=True)
         .unique("op", keep="first")
     )
-    return ops.join(waits, "op", "left", maintain_order="left")
+    return ops.hstack(looked_up(ops, "op", waits))
 
 
 def _recorded(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:

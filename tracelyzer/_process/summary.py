@@ -43,6 +43,8 @@ class Lane:
     """The system's ids of those that launch its work."""
     core_shares: tuple[float, float] | None = None
     """Without a GPU, how much of the time its thread ran, and how much it was preempted."""
+    seams: tuple[int, ...] = ()
+    """Where a long ledger may be read in parts. Work begins at each, so no pause is split."""
 
 
 @dataclass(frozen=True)

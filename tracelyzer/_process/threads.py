@@ -1,7 +1,5 @@
 """Whether a thread was running, blocked, waiting for the GIL or off its core."""
 
-from functools import cache
-
 import numpy as np
 import polars as pl
 
@@ -32,7 +30,12 @@ class ThreadStates:
         syncs = calls.filter(pl.col("kind").is_in(SYNC_KINDS))
         self.names = pl.concat([syncs["name"], os_calls["name"]]).unique().cast(pl.String).sort()
         self._os_calls, self._syncs = os_calls, syncs
-        self.of = cache(self._build)
+        self._tracks: dict[int, Track] = {}
+
+    def of(self, thread: int) -> Track:
+        if thread not in self._tracks:
+            self._tracks[thread] = self._build(thread)
+        return self._tracks[thread]
 
     def _build(self, thread: int) -> Track:
         mine = pl.col("thread") == thread

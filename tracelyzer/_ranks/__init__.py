@@ -16,7 +16,7 @@ from tracelyzer._ranks.matching import Matches, match_collectives
 from tracelyzer._ranks.servers import Servers
 from tracelyzer._ranks.steps import Scope, find_scope
 from tracelyzer._ranks.tally import Tally, tally
-from tracelyzer._ranks.timeline import WAIT, Timelines
+from tracelyzer._ranks.timeline import WAIT, Timeline, Timelines
 from tracelyzer._ranks.waits import Waits, split_waits
 from tracelyzer._ranks.window import Window, find_window
 
@@ -42,7 +42,10 @@ class JobAnalysis:
 
     def charged(self, index: int, table: Table, start: int, end: int) -> Track:
         """A worker's causes, on its own clock. In its ledger, a wait is WAIT plus its cause."""
-        line = self.timelines.read(index, table, start, end)
+        lines = self.timelines.parts(index, table, start, end)
+        return Track.in_turn([self._charged(line, table) for line in lines])
+
+    def _charged(self, line: Timeline, table: Table) -> Track:
         code = line.code.copy()
         if table == "ledger":
             cause = self.blame.leading_cause[line.row[code == WAIT]]

@@ -59,16 +59,22 @@ def tally(
     totals = np.zeros((len(window.by_worker), WAIT + 1), np.int64)
     marks: dict[int, Ints] = {}
     whole_wait, wait, transfer, unexplained = np.zeros((4, count), np.int64)
-    pauses, by_step, step_times = [], [], []
-    for index, (start, end) in enumerate(window.by_worker):
-        # What made a rank late may lie before the selected time, so the marks cover it all.
-        line = timelines.read(index, "ledger", start, end)
+    pauses: list[list[Pause]] = [[] for _ in window.by_worker]
+    by_step, step_times = [], []
+    # What made a rank late may lie before the selected time, so the marks cover it all.
+    lines = (
+        (index, line)
+        for index, edges in enumerate(window.by_worker)
+        for line in timelines.parts(index, "ledger", *edges)
+    )
+    for index, line in lines:
         rows = slice(matches.first_row[index], matches.first_row[index + 1])
         for code in np.flatnonzero(np.bincount(line.code)).tolist():
-            chosen = line.code == code
-            mark = marks.setdefault(code, np.zeros((2, count), np.int64))
+            own = np.flatnonzero(line.code == code)
+            if code not in marks:
+                marks[code] = np.zeros((2, count), np.int64)
             for side, times in enumerate((waits.wait_end[rows], ends[rows])):
-                mark[side, rows] = covered_before(line.start[chosen], line.end[chosen], times)
+                marks[code][side, rows] += covered_before(line.start[own], line.end[own], times)
         waiting = line.code == WAIT
         np.add.at(whole_wait, line.row[waiting], (line.end - line.start)[waiting])
 
@@ -82,7 +88,7 @@ def tally(
         for total, chosen in ((wait, waiting), (transfer, moving), (unexplained, other)):
             chosen = chosen & (line.row != NONE)
             np.add.at(total, line.row[chosen], length[chosen])
-        pauses.append(_longest_pause(line))
+        pauses[index] += filter(None, [_longest_pause(line)])
         pieces = {"step": step, "code": line.code, "row": np.where(waiting, line.row, NONE)}
         sums = pl.DataFrame(pieces | {"ns": length}).group_by(*pieces, maintain_order=True).sum()
         by_step.append(sums.with_columns(worker=pl.lit(index, pl.Int64)))
@@ -95,11 +101,12 @@ def tally(
     worked = (at_end - at_release)[:, codes == CODE["work.compute"]].sum(axis=1)
     held_up = (2 * worked <= ends - waits.wait_end) & ~waits.table["left_early"].to_numpy()
     sums, is_wait = pl.concat(by_step), pl.col("code") == WAIT
+    sums = sums.group_by("worker", "step", "code", "row", maintain_order=True).sum()
     return Tally(
         totals,
         sums.filter(~is_wait).drop("row"),
         sums.filter(is_wait).select("row", "step", "ns"),
-        pl.concat(step_times),
+        pl.concat(step_times).group_by("worker", "step", maintain_order=True).sum(),
         codes,
         at_release,
         at_end,
@@ -107,7 +114,7 @@ def tally(
         transfer,
         unexplained,
         held_up,
-        pauses,
+        [max(own, key=lambda one: one.end - one.start, default=None) for own in pauses],
     )
 
 

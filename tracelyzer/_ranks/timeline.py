@@ -1,6 +1,8 @@
 """A worker's stored track, with its collectives split into wait, unexplained and transfer."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -38,6 +40,11 @@ class Timelines:
             CODE["interconnect.collective"],
         ).astype(np.int8)
         self._other_stages = OtherStages(job, matches, waits)
+
+    def parts(self, index: int, table: Table, start: int, end: int) -> Iterator[Timeline]:
+        """In order, each small enough to work on."""
+        seams = (one for one in self._job.workers[index].lane.seams if start < one < end)
+        return (self.read(index, table, *edges) for edges in pairwise([start, *seams, end]))
 
     def read(self, index: int, table: Table, start: int, end: int) -> Timeline:
         worker = self._job.workers[index]

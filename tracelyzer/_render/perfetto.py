@@ -100,7 +100,7 @@ def _slices(track: _Track, pid: int, tid: int) -> Iterator[str]:
 
 def _tracks(members: list[Source], pid: int, privacy: Privacy) -> Iterator[_Track]:
     for number, source in enumerate(members):
-        events = source.read()
+        events = source.read(*source.causes())
         if not number:
             yield from _host_tracks(events, pid, privacy)
         of = f"{source.label} " if len(members) > 1 else ""

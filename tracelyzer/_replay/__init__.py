@@ -16,9 +16,11 @@ from tracelyzer._replay.changes import Change
 from tracelyzer._replay.stretch import Stretch
 from tracelyzer._tables import ints
 
-_OPS_A_STRETCH = 250_000
-"""Bounds the memory of a replay, as the next bounds its time."""
-_MOST_STRETCHES = 8
+_OPS_A_STRETCH = 125_000, 400_000
+"""The least and the most. It bounds the memory of a replay, as the next bounds its time."""
+_OPS_REPLAYED = 500_000
+_OPS_A_WORKER = 4000
+"""Several times the launch queue, so that a stretch's cold start matters little."""
 _LEAD_IN_STEPS = 12
 """Replayed before the selected ones, so that the host can gain or lose its lead."""
 
@@ -49,6 +51,7 @@ def replay(
             measured += stretch.measured_ns
             steps.append(stretch.steps)
             timings.append(stretch.replay(changes))
+            del stretch  # before the next is built
     by_change = list(zip(*timings, strict=True))
     return Replays(
         measured,
@@ -76,8 +79,9 @@ def _stretches(analysis: JobAnalysis, selection: Selection) -> tuple[list[Range]
         steps = analysis.scope.steps
         lead_in = _LEAD_IN_STEPS * int(np.median(ints(steps, "end") - ints(steps, "start")))
         low = max(low - lead_in, min(low, analysis.window.start))
-    count = math.ceil(density * (high - low) / _OPS_A_STRETCH)
+    size = int(np.clip(_OPS_A_WORKER * len(selected), *_OPS_A_STRETCH))
+    count = math.ceil(density * (high - low) / size)
     edges = [low + (high - low) * number // count for number in range(count + 1)]
     wanted = [(a, b) for a, b in pairwise(edges) if ((start < b) & (end > a)).any()]
-    kept = min(len(wanted), _MOST_STRETCHES)
+    kept = min(len(wanted), math.ceil(_OPS_REPLAYED / size))
     return [wanted[(2 * n + 1) * len(wanted) // (2 * kept)] for n in range(kept)], len(wanted)

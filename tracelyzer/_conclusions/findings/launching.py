@@ -63,7 +63,8 @@ def slow_code(case: Case) -> Iterator[Finding]:
     rows = case.peek(unnamed)
     work = case.work_of(rows)
     own = work.filter(
-        pl.col("function").str.contains(".py(", literal=True), pl.col("longest") >= _LONG_NS
+        pl.col("function").cast(pl.String).str.contains(".py(", literal=True),
+        pl.col("longest") >= _LONG_NS,
     )
     if not len(own):
         return

@@ -1,7 +1,7 @@
 """The timeline in the result: as many events as fit a report, and a word on those that do not."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.steps import steady
 from tracelyzer._conclusions.timeline.events import Source, sources
 from tracelyzer._conclusions.timeline.lanes import LanePacker, main_threads, without_brief_launches
-from tracelyzer._conclusions.timeline.thinning import thin
+from tracelyzer._conclusions.timeline.thinning import thin, within_reach
 from tracelyzer._intervals import Ints
 from tracelyzer._knowledge import CAUSE_NAMES
 from tracelyzer._tables import ints
@@ -125,10 +125,13 @@ def _core_waits(source: Source, hosts: Joined) -> pl.DataFrame:
 def _line(
     source: Source, packer: LanePacker, anchors: Ints, share: float, core_waits: pl.DataFrame
 ) -> _Line:
-    events = source.read()
-    threads = main_threads(events)
-    events = replace(events.on_threads(threads), cpu=without_brief_launches(events.cpu))
     extent, part = source.aligned_extent, share
+    cpu, gpu = source.causes()
+    cpu = without_brief_launches(cpu)
+    near = within_reach([cpu, gpu], extent, anchors, max(int(part * MOST_EVENTS), _LEAST_QUOTA))
+    events = source.read(cpu, gpu, near)
+    threads = main_threads(events)
+    events = events.on_threads(threads)
     while True:
         quota = max(int(part * MOST_EVENTS), _LEAST_QUOTA)
         kept = thin(events, extent, anchors, quota, int(part * MOST_SPANS))

@@ -1,6 +1,6 @@
 """Each worker's events on the run's one clock, read from its store."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._intervals import NONE, Ints, Track, enclosing
+from tracelyzer._intervals import NONE, Ints, Track, distinct, enclosing
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
 from tracelyzer._process.collectives import MAY_SYNCHRONISE
-from tracelyzer._process.store import Table
+from tracelyzer._process.store import Table, joined
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._ranks.pairing import Shift
-from tracelyzer._tables import ints
+from tracelyzer._tables import ints, looked_up
 
 _TIMES = ["start", "end"]
 _COLLECTIVE = dict.fromkeys(
@@ -83,25 +83,43 @@ class Source:
         start, end = self.shift.apply(np.array(self.extent)).tolist()
         return start, end
 
-    def read(self) -> Events:
+    def causes(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The host's and the GPU's."""
+        tables: list[Table | None] = ["host_activity", "ledger" if self.device != NONE else None]
+        cpu, gpu = (self._aligned(self._causes(table)) for table in tables)
+        return cpu, gpu
+
+    def read(self, cpu: pl.DataFrame, gpu: pl.DataFrame, near: Track | None = None) -> Events:
+        """Takes the causes. Of operations, calls and spans, only those where `near` speaks."""
         store, (start, end) = self.process.store, self.extent
+
+        def wanted(table: pl.DataFrame) -> pl.Series:
+            if near is None:
+                return pl.Series([True])
+            first, last = (self.shift.apply(ints(table, edge)) for edge in _TIMES)
+            return pl.Series(near.covered(first - 1, last + 1) > 0)
+
         collectives = self._collectives()
-        ops = self._ops(collectives.filter(~pl.col("on_host")))
-        first_launch = int(ints(ops.drop_nulls("launch_start"), "launch_start").min(initial=start))
-        calls = store.read("calls", min(first_launch, start), end).filter(
-            (pl.col("end") >= start) | pl.col("correlation").is_in(ops["correlation"].implode())
+        ops = self._ops(collectives.filter(~pl.col("on_host")), wanted)
+        first_launch = int(
+            ints(ops[["launch_start"]].drop_nulls(), "launch_start").min(initial=start)
         )
-        spans = store.read("spans", start, end).drop_nulls("thread")
-        tables = Events(
-            steps=self._steps(),
-            cpu=self._causes("host_activity"),
-            spans=spans.with_columns(pl.col("thread").cast(pl.Int64)),
-            calls=calls.select(*_TIMES, "thread", "name", "correlation", "launched"),
-            host_collectives=collectives.filter("on_host", self._inside).drop("on_host"),
-            gpu=self._causes("ledger" if self.device != NONE else None),
-            ops=ops.drop("launch_start"),
-        ).tables()
-        return Events(**{name: self._aligned(table) for name, table in tables.items()})
+        is_launch = pl.col("correlation").is_in(ops["correlation"].implode())
+        calls = joined(
+            part.filter(((pl.col("end") >= start) & wanted(part)) | is_launch)
+            for part in store.parts("calls", min(first_launch, start), end)
+        )
+        spans = joined(part.filter(wanted(part)) for part in store.parts("spans", start, end))
+        tables = {
+            "steps": self._steps(),
+            "spans": spans.drop_nulls("thread").with_columns(pl.col("thread").cast(pl.Int64)),
+            "calls": calls.select(*_TIMES, "thread", "name", "correlation", "launched"),
+            "host_collectives": collectives.filter("on_host", self._inside).drop("on_host"),
+            "ops": ops.drop("launch_start"),
+        }
+        return Events(
+            cpu=cpu, gpu=gpu, **{name: self._aligned(one) for name, one in tables.items()}
+        )
 
     @property
     def _inside(self) -> pl.Expr:
@@ -112,20 +130,20 @@ class Source:
             pl.Series(edge, self.shift.apply(ints(table, edge))) for edge in _TIMES
         )
 
-    def _ops(self, collectives: pl.DataFrame) -> pl.DataFrame:
-        ops = self.process.store.read("gpu_ops", *self.process.recorded, self.device)
-        number = pl.when(MAY_SYNCHRONISE).then(MAY_SYNCHRONISE.cum_sum() - 1)
-        facts = collectives.select(*_COLLECTIVE).with_row_index("number")
-        return (
-            ops.select(
+    def _ops(
+        self, collectives: pl.DataFrame, wanted: Callable[[pl.DataFrame], pl.Series]
+    ) -> pl.DataFrame:
+        parts, earlier = [], 0
+        for ops in self.process.store.parts("gpu_ops", *self.process.recorded, self.device):
+            numbered = ops.select(
                 *(*_TIMES, "stream", "thread", "name", "class", "route"),
                 *("correlation", "launch_start"),
-                number=number,
+                number=pl.when(MAY_SYNCHRONISE).then(MAY_SYNCHRONISE.cum_sum() - 1 + earlier),
             )
-            .filter(self._inside)
-            .join(facts, "number", "left", maintain_order="left")
-            .drop("number")
-        )
+            earlier += numbered["number"].count()
+            parts.append(numbered.filter(self._inside, wanted(ops)))
+        ops, facts = joined(parts), collectives.select(*_COLLECTIVE).with_row_index("number")
+        return ops.hstack(looked_up(ops, "number", facts)).drop("number")
 
     def _collectives(self) -> pl.DataFrame:
         analysis = self.job.analysis
@@ -160,7 +178,7 @@ class Source:
             track = Track(track.times, np.where(seen, track.values, NONE))
         pieces = track.between(*self.extent)
         rows = pl.DataFrame({"start": pieces.start, "end": pieces.end, "cause": pieces.value})
-        return rows.filter(pl.col("cause") != NONE)
+        return rows.filter(pieces.value != NONE)
 
     def _steps(self) -> pl.DataFrame:
         steps = self.job.analysis.scope.steps
@@ -170,9 +188,19 @@ class Source:
         return steps.filter(own, self._inside).select(*_TIMES, name=name)
 
 
+def outermost_first(spans: pl.DataFrame, *then: str) -> pl.DataFrame:
+    """Sorted by start, then the longest first. Only the few that start together are compared."""
+    order = np.argsort(ints(spans, "start"), kind="stable")
+    if len(ties := np.flatnonzero(np.diff(ints(spans, "start")[order]) == 0)):
+        tied = distinct(ties, ties + 1)
+        keys = pl.arg_sort_by("start", -pl.col("end"), *then)
+        order[tied] = order[tied][spans[order[tied]].select(keys).to_series().to_numpy()]
+    return spans[order]
+
+
 def nested(spans: pl.DataFrame) -> pl.DataFrame:
     """One thread's spans in order, each made to end with the one around it at the latest."""
-    spans = spans.sort("start", -pl.col("end"), pl.col("name").cast(pl.String))
+    spans = outermost_first(spans, "name")
     start, end = ints(spans, "start"), ints(spans, "end").copy()
     while True:
         around = enclosing(start, end)

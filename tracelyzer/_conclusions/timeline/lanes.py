@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._conclusions.timeline.events import Events, nested
+from tracelyzer._conclusions.timeline.events import Events, nested, outermost_first
 from tracelyzer._intervals import NONE, Ints
 from tracelyzer._knowledge import CODE
 from tracelyzer._packing import COLLECTIVE_COLUMNS, pack
 from tracelyzer._process.figures import short_frame
 from tracelyzer._ranks.timeline import WAIT
-from tracelyzer._tables import THREAD_STATES, ints
+from tracelyzer._tables import THREAD_STATES, ints, looked_up
 from tracelyzer._text import count, shortened
 
 _COMPUTE, _COLLECTIVE, _MEMORY, _PEER_COPY = range(4)
@@ -43,7 +43,7 @@ class Names:
         )
         numbers = pl.Series("number", map(self._number, distinct["text"]), pl.Int64)
         known = distinct.select("name").with_columns(numbers)
-        return table.join(known, "name", "left", maintain_order="left")["number"].fill_null(0)
+        return looked_up(table, "name", known)["number"].fill_null(0)
 
     def _number(self, name: str | None) -> int:
         name = shortened(name or "")
@@ -77,31 +77,28 @@ class LanePacker:
     ) -> tuple[list[_result.Lane], _result.Packed, _result.Packed]:
         """The lanes, their events one after another, and the collectives among those."""
         lanes = [lane for lane in self._lanes(events, threads, core_waits) if len(lane[2])]
-        blank = (
-            events.ops.drop("name").clear().with_columns(label=0, style=0, share=0, kind=pl.lit(""))
+        start, end, label, style = (
+            _column(lanes, name, 0) for name in ("start", "end", "label", "style")
         )
-        rows = pl.concat(
-            [blank]
-            + [
-                table.drop("name", strict=False).with_columns(kind=pl.lit(kind))
-                for kind, _, table in lanes
-            ],
-            how="diagonal_relaxed",
-        ).with_row_index("event")
-        start, end = self._ticks(ints(rows, "start")), self._ticks(ints(rows, "end"))
-        label, style = (
-            ints(rows.select(pl.col(name).fill_null(0)), name) for name in ("label", "style")
-        )
-        link = np.diff(_links(rows), prepend=0)
+        start, end = self._ticks(start), self._ticks(end)
+        link = np.diff(_links(lanes), prepend=0)
         packed = pack([start - np.append(0, end)[:-1], end - start, label, style, link])
         described = [_result.Lane(kind, name, len(table)) for kind, name, table in lanes]
-        return described, packed, self._collectives(rows.drop_nulls("instance"))
+        return described, packed, self._collectives(lanes)
 
     def _ticks(self, times: Ints) -> Ints:
         return (times + self._tick // 2) // self._tick
 
-    def _collectives(self, rows: pl.DataFrame) -> _result.Packed:
-        columns = {name: ints(rows, name) for name in COLLECTIVE_COLUMNS}
+    def _collectives(self, lanes: list[_Lane]) -> _result.Packed:
+        rows = np.flatnonzero(_column(lanes, "instance", NONE) != NONE)
+        known = [
+            (kind, name, table.drop_nulls("instance"))
+            for kind, name, table in lanes
+            if "instance" in table
+        ]
+        columns = {name: _column(known, name, NONE) for name in COLLECTIVE_COLUMNS} | {
+            "event": rows
+        }
         columns |= {name: self._ticks(columns[name]) for name in ("wait", "unexplained")}
         columns |= {name: np.diff(columns[name], prepend=0) for name in ("event", "instance")}
         return pack(list(columns.values()))
@@ -116,7 +113,7 @@ class LanePacker:
         for thread in threads:
             of_thread = f"Thread {thread}" if len(threads) > 1 else None
             for level in _levels(spans.filter(thread=thread)):
-                yield "stack", of_thread or "Stack", level.select("start", "end", "label")
+                yield "stack", of_thread or "Stack", level
             yield (
                 "calls",
                 of_thread or "Calls",
@@ -139,18 +136,13 @@ class LanePacker:
 
 def without_brief_launches(cpu: pl.DataFrame) -> pl.DataFrame:
     """A brief launch call counts as part of the activity around it: calls have their own lane."""
-    joins = (pl.col("start") == pl.col("end").shift()).fill_null(False)
-    brief = (pl.col("cause") == CODE["cpu.launch_call"]) & (
-        pl.col("end") - pl.col("start") < _BRIEF_CALL_NS
-    )
-    cause = pl.when(~(brief & joins)).then("cause").forward_fill()
-    opens = ~joins | (cause != cause.shift()).fill_null(True)
-    return (
-        cpu.with_columns(cause=cause, run=opens.cum_sum())
-        .group_by("run", maintain_order=True)
-        .agg(pl.col("start").first(), pl.col("end").last(), pl.col("cause").first())
-        .drop("run")
-    )
+    start, end, cause = (ints(cpu, name) for name in ("start", "end", "cause"))
+    apart = start != np.append(start[:1] - 1, end[:-1])
+    stands = apart | (cause != CODE["cpu.launch_call"]) | (end - start >= _BRIEF_CALL_NS)
+    rows = np.flatnonzero(stands)
+    opens = rows[apart[rows] | (cause[rows] != np.roll(cause[rows], 1))]
+    lasts = np.append(opens[1:], len(end))[: len(opens)] - 1
+    return pl.DataFrame({"start": start[opens], "end": end[lasts], "cause": cause[opens]})
 
 
 def _levels(spans: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -162,14 +154,13 @@ def _levels(spans: pl.DataFrame) -> Iterator[pl.DataFrame]:
     others = spans.filter(~pl.col("layer").is_in(["annotation", "python"]))
     for stack in (annotations, pl.concat([nested(frames), others])):
         stack = _depths(stack).filter(pl.col("depth") < _DEEPEST)
-        yield from stack.sort("depth", maintain_order=True).partition_by("depth")
+        levels = stack["start", "end", "label", "depth"].partition_by("depth", as_dict=True)
+        yield from (levels[depth] for depth in sorted(levels))
 
 
 def _depths(spans: pl.DataFrame) -> pl.DataFrame:
     """One thread's spans in order, with the `depth` of those that are open at each one's start."""
-    spans = spans.filter(pl.col("end") > pl.col("start")).sort(
-        "start", -pl.col("end"), "layer", pl.col("name").cast(pl.String)
-    )
+    spans = outermost_first(spans.filter(pl.col("end") > pl.col("start")), "layer", "name")
     closed = np.searchsorted(np.sort(ints(spans, "end")), ints(spans, "start"), side="right")
     return spans.with_columns(depth=pl.Series(np.arange(len(spans)) - closed))
 
@@ -202,10 +193,29 @@ def _streams(ops: pl.DataFrame) -> Iterator[_Lane]:
     yield "stream", count(len(busiest) - len(own), "stream"), rest
 
 
-def _links(rows: pl.DataFrame) -> Ints:
+def _column(lanes: list[_Lane], name: str, absent: int) -> Ints:
+    """Of all the lanes, one after another."""
+    parts = (
+        ints(table, name) if name in table else np.full(len(table), absent) for *_, table in lanes
+    )
+    return np.concatenate([np.zeros(0, np.int64), *parts])
+
+
+def _links(lanes: list[_Lane]) -> Ints:
     """For an operation, one more than its launch's place among the events. For a bin, its share."""
-    calls = rows.filter(kind="calls").select("correlation", launch=pl.col("event") + 1)
-    launches = calls.drop_nulls().unique("correlation", keep="first")
-    linked = rows.join(launches, "correlation", "left", maintain_order="left")
-    link = pl.when(kind="stream").then("launch").otherwise("share").fill_null(0)
-    return ints(linked.select(link=link), "link")
+    sizes, link = [len(table) for *_, table in lanes], _column(lanes, "share", 0)
+    correlation = _column(lanes, "correlation", NONE)
+    calls, ops = (
+        np.flatnonzero(
+            np.repeat(np.array([kind == one for kind, *_ in lanes], bool), sizes)
+            & (correlation != NONE)
+        )
+        for one in ("calls", "stream")
+    )
+    calls = calls[np.argsort(correlation[calls], kind="stable")]
+    if len(calls):
+        launch = calls[
+            np.searchsorted(correlation[calls], correlation[ops]).clip(max=len(calls) - 1)
+        ]
+        link[ops] = np.where(correlation[launch] == correlation[ops], launch + 1, 0)
+    return link

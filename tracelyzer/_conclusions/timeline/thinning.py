@@ -1,5 +1,6 @@
 """Cuts a worker's events down to a number, keeping those nearest to the evidence."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ WHOLE = 1000
 """A bin's causes have shares of this. An exact event has the share 0."""
 
 _MOST_BINS = 1500
+_CAUSES_AT_ONCE = 500_000
 _EVENTS_A_BIN = 60
 """So that bins, with a row for each cause in two lanes, take a small part of the quota."""
 
@@ -30,20 +32,43 @@ def thin(
     events: Events, extent: tuple[int, int], anchors: Ints, quota: int, span_quota: int
 ) -> Thinned:
     """`anchors` are sorted instants. The stretches kept around them all have one radius."""
-    tables = events.tables()
-    starts = np.concatenate([ints(one, "start") for name, one in tables.items() if name != "spans"])
+    tables = [one for name, one in events.tables().items() if name != "spans"]
     low, high = np.array(extent[:1]), np.array(extent[1:])
-    if len(starts) > quota:
+    if sum(map(len, tables)) > quota:
         bins = np.linspace(0, extent[1] - extent[0], min(quota // _EVENTS_A_BIN, _MOST_BINS) + 2)
         anchors = np.clip(anchors, *extent)
-        radius = int(np.partition(_distance(starts, anchors), quota * 4 // 5)[quota * 4 // 5]) + 1
-        low, high = union(*(np.clip(anchors + reach, *extent) for reach in (-radius, radius)))
+        low, high = _around(tables, extent, anchors, quota)
         events = _within(events, low, high, extent[0] + bins.astype(np.int64), quota)
     else:
         events = replace(events, cpu=_exact(events.cpu), gpu=_exact(events.gpu))
     spans, dropped = _spans(events.spans, anchors, span_quota)
     exact = list(zip(low.tolist(), high.tolist(), strict=True))
     return Thinned(replace(events, spans=spans), exact, dropped)
+
+
+def within_reach(
+    causes: list[pl.DataFrame], extent: tuple[int, int], anchors: Ints, quota: int
+) -> Track | None:
+    """The most that `thin` can keep, from the causes alone, so that the rest need not be read."""
+    if sum(map(len, causes)) <= quota:
+        return None
+    return Track.of(*_around(causes, extent, np.clip(anchors, *extent), quota), 1)
+
+
+def _around(
+    tables: list[pl.DataFrame], extent: tuple[int, int], anchors: Ints, quota: int
+) -> tuple[Ints, Ints]:
+    """The narrowest stretches that hold most of the quota."""
+    starts = [ints(one, "start") for one in tables]
+    starts = [one if (one[1:] >= one[:-1]).all() else np.sort(one) for one in starts]
+
+    def holds_enough(radius: int) -> bool:
+        low, high = union(anchors - radius, anchors + radius)
+        held = (one.searchsorted(high, "right") - one.searchsorted(low) for one in starts)
+        return bool(sum(map(np.sum, held)) > quota * 4 // 5)
+
+    radius = bisect_left(range(2**61), True, key=holds_enough) + 1
+    return union(*(np.clip(anchors + reach, *extent) for reach in (-radius, radius)))
 
 
 def _distance(times: Ints, anchors: Ints) -> Ints:
@@ -79,19 +104,23 @@ def _exact(causes: pl.DataFrame) -> pl.DataFrame:
 
 def _binned(causes: pl.DataFrame, low: Ints, high: Ints, bins: Ints) -> pl.DataFrame:
     """Exact between `low` and `high`, and elsewhere each cause's share of each bin."""
-    track = Track.of(ints(causes, "start"), ints(causes, "end"), ints(causes, "cause"))
     edges = np.unique(np.concatenate([bins, low, high]))
     outside = Track.of(low, high, 1).at(edges[:-1]) == NONE
     start, end = edges[:-1][outside], edges[1:][outside]
-    pieces, exact = track.cut(start, end), track.cut(low, high)
+    sums, kept = [], []
+    for part in causes.iter_slices(_CAUSES_AT_ONCE) if len(causes) else [causes]:
+        track = Track.of(ints(part, "start"), ints(part, "end"), ints(part, "cause"))
+        pieces, exact = track.cut(start, end), track.cut(low, high)
+        columns = {"bin": pieces.source, "cause": pieces.value, "ns": pieces.end - pieces.start}
+        sums.append(pl.DataFrame(columns).group_by("bin", "cause").sum())
+        kept.append(pl.DataFrame({"start": exact.start, "end": exact.end, "cause": exact.value}))
     shares = (
-        pl.DataFrame(
-            {
-                "start": start[pieces.source],
-                "end": end[pieces.source],
-                "cause": pieces.value,
-                "ns": pieces.end - pieces.start,
-            }
+        pl.concat(sums)
+        .select(
+            "cause",
+            "ns",
+            start=pl.lit(pl.Series(start)).gather("bin"),
+            end=pl.lit(pl.Series(end)).gather("bin"),
         )
         .group_by("start", "end", "cause")
         .sum()
@@ -99,8 +128,8 @@ def _binned(causes: pl.DataFrame, low: Ints, high: Ints, bins: Ints) -> pl.DataF
         .filter(pl.col("share") > 0)
         .select("start", "end", "cause", pl.col("share").cast(pl.Int64))
     )
-    rows = pl.DataFrame({"start": exact.start, "end": exact.end, "cause": exact.value})
-    return pl.concat([_exact(rows), shares]).filter(pl.col("cause") != NONE).sort("start", "cause")
+    rows = pl.concat([_exact(pl.concat(kept)), shares])
+    return rows.filter(pl.col("cause") != NONE).sort("start", "cause")
 
 
 def _spans(spans: pl.DataFrame, anchors: Ints, quota: int) -> tuple[pl.DataFrame, int]:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import product
+from typing import cast
 
 import polars as pl
 
@@ -44,7 +46,7 @@ def _read_document(document: Document[Event], label: str, refuse_empty: bool) ->
     signatures = columns.signatures()
     raw = with_ends(columns.tables(), columns.edges(), signatures, dropped)
     names = raw.pop("names")
-    raw = _on_wall_clock(raw, base_time(document.header), dropped)
+    _put_on_wall_clock(raw, base_time(document.header), dropped)
     if not any(len(raw[name]) for name in _WORK):
         if refuse_empty:
             raise _why_empty(columns, damage)
@@ -55,8 +57,8 @@ def _read_document(document: Document[Event], label: str, refuse_empty: bool) ->
     parts = split_merged(raw, names, signatures, seams=damage.unreadable)
     described, processes = describe(signatures), []
     for part in parts:
-        process = build_process(part.tables, described, document.header, label, part.pid)
         unfinished = damage.unfinished and not _is_closed(part.tables)
+        process = build_process(part.tables, described, document.header, label, part.pid)
         own = Damage(cut=damage.cut, unfinished=unfinished)
         processes.append(replace(process, damage=own))
     damage.unfinished = processes[-1].damage.unfinished  # the file's counts are given once
@@ -74,17 +76,20 @@ def _why_empty(columns: EventColumns, damage: Damage) -> TraceError:
     return TraceError("nothing was recorded; check that the profiler was on while the work ran")
 
 
-def _on_wall_clock(
-    tables: dict[str, pl.DataFrame], base: int, dropped: Counter[str]
-) -> dict[str, pl.DataFrame]:
-    """Without the events that have no time."""
+def _put_on_wall_clock(tables: dict[str, pl.DataFrame], base: int, dropped: Counter[str]) -> None:
+    """A column at a time, to spare memory. Events that have no time are dropped."""
     # The profiler writes zero for a time that it lost, but a trace may also begin at zero.
     near_zero = pl.col("start").is_between(1, _ZERO_IS_FAR_NS).any()
-    begins_at_zero = any(table.select(near_zero).item() for table in tables.values())
-    timed = (pl.col("start") != NONE) & (pl.col("end" if begins_at_zero else "start") != 0)
-    kept = {name: table.filter(timed) for name, table in tables.items()}
-    dropped["without a time"] = sum(len(tables[name]) - len(kept[name]) for name in _WORK)
-    return {name: table.with_columns(pl.col("start", "end") + base) for name, table in kept.items()}
+    earliest = {name: table["start"].min() for name, table in tables.items() if len(table)}
+    lacking = [name for name, first in earliest.items() if cast(int, first) <= 0]
+    if lacking:
+        begins_at_zero = any(table.select(near_zero).item() for table in tables.values())
+        timed = (pl.col("start") != NONE) & (pl.col("end" if begins_at_zero else "start") != 0)
+    for name in lacking:
+        before, tables[name] = len(tables[name]), tables[name].filter(timed)
+        dropped["without a time"] += (before - len(tables[name])) * (name in _WORK)
+    for name, edge in product(earliest, ("start", "end")):
+        tables[name] = tables[name].with_columns(tables[name][edge] + base)
 
 
 def _is_closed(raw: dict[str, pl.DataFrame]) -> bool:

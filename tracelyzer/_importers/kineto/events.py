@@ -246,16 +246,17 @@ class _Table:
 
 
 def _column(name: str, values: Sequence[object], kind: type) -> pl.Series:
-    dtype = pl.Int64 if kind is int else pl.String
+    dtype, kept = (pl.Int64, pl.Int64) if kind is int else (pl.String, pl.Categorical)
     if values.count(None) == len(values):
-        return pl.Series(name, dtype=dtype).clear(len(values))
+        return pl.Series(name, dtype=kept).clear(len(values))
     if kind is list:
         values = [msgspec.json.encode(one).decode() for one in values]
     try:
-        return pl.Series(name, values, dtype)
+        return pl.Series(name, values, dtype).cast(kept)
     except (TypeError, OverflowError, pl.exceptions.PolarsError):  # written as another type
         convert = integer if kind is int else str
-        return pl.Series(name, [None if one is None else convert(one) for one in values], dtype)
+        values = [None if one is None else convert(one) for one in values]
+        return pl.Series(name, values, dtype).cast(kept)
 
 
 class EventColumns:

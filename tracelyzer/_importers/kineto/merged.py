@@ -137,7 +137,12 @@ def _labelled_ranks(labels: list[str]) -> dict[str, int | None]:
 
 
 def _named_ranks(names: pl.DataFrame) -> dict[str, int | None]:
-    in_name = pl.col("label").str.extract(r"(?i)\brank[ _-]?(\d{1,6})").cast(pl.Int64, strict=False)
+    in_name = (
+        pl.col("label")
+        .cast(pl.String)
+        .str.extract(r"(?i)\brank[ _-]?(\d{1,6})")
+        .cast(pl.Int64, strict=False)
+    )
     stated = names.select("pid", pl.coalesce("rank", in_name)).drop_nulls()
     return {pid: integer(rank, MAX_RANKS) for pid, rank in stated.iter_rows()}
 

@@ -10,7 +10,7 @@ from tracelyzer import _tables
 from tracelyzer._importers.kineto.events import COMMS_COLUMNS, Role
 from tracelyzer._importers.kineto.header import group_ranks, read_origin
 from tracelyzer._importers.kineto.shapes import operator_costs
-from tracelyzer._tables import Process, conform, ints
+from tracelyzer._tables import Process, conform, first_known, looked_up, ordered
 
 _LAYERS = {
     Role.ANNOTATION: "annotation",
@@ -37,21 +37,21 @@ def build_process(
     label: str,
     pid: int | None,
 ) -> Process:
-    """`signatures` are those of `describe`."""
-    gpu_ops = _with_comms(_named(raw["gpu_ops"], signatures), raw["comms"])
-    costs = operator_costs(_named(raw["shapes"], signatures))
-    gpu_ops = _with_costs(gpu_ops, costs)
-    calls = _named(raw["calls"], signatures)
+    """`signatures` are those of `describe`. The large tables are taken out of `raw`."""
+    recorded = _recorded(raw)
+    spans = _named(raw.pop("spans"), signatures["thread", "layer", "name"])
+    described = signatures["name", "kind", "route", "pageable", "row_device", "row_stream"]
+    gpu_ops = _with_comms(_named(raw.pop("gpu_ops"), described), raw["comms"])
+    gpu_ops = _with_costs(gpu_ops, raw["shapes"], signatures)
+    calls = _named(raw.pop("calls"), signatures["thread", "name"])
     origin = read_origin(header, label, pid, _stated_groups(gpu_ops))
     threads = signatures.select("thread", "row_stream").drop_nulls().unique()
     return Process(
         origin=replace(origin, thread_ids=dict(threads.iter_rows())),
-        recorded=_recorded(raw),
+        recorded=recorded,
         gpu_ops=_gpu_ops(gpu_ops),
-        calls=conform(calls, _tables.CALLS).sort("start"),
-        spans=conform(
-            _named(raw["spans"], signatures.select("thread", "layer", "name")), _tables.SPANS
-        ),
+        calls=ordered(conform(calls, _tables.CALLS), "start"),
+        spans=conform(spans, _tables.SPANS),
         stream_waits=conform(
             raw["stream_waits"].with_columns(on_device="device"), _tables.STREAM_WAITS
         ).drop_nulls(),
@@ -84,7 +84,7 @@ def describe(signatures: pl.DataFrame) -> pl.DataFrame:
 
 
 def _named(table: pl.DataFrame, signatures: pl.DataFrame) -> pl.DataFrame:
-    return table.drop("signature").hstack(signatures[table["signature"]])
+    return table.drop("signature", "row").hstack(signatures[table["signature"]])
 
 
 def _with_comms(gpu_ops: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
@@ -94,43 +94,47 @@ def _with_comms(gpu_ops: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
         .select("external_id", *COMMS_COLUMNS)
         .unique("external_id", keep="first")
     )
-    return gpu_ops.join(
-        stated, "external_id", "left", suffix="_stated", maintain_order="left"
-    ).with_columns(pl.coalesce(name, f"{name}_stated") for name in COMMS_COLUMNS)
+    found = looked_up(gpu_ops, "external_id", stated)
+    return gpu_ops.with_columns(first_known(gpu_ops[name], found[name]) for name in COMMS_COLUMNS)
 
 
-def _with_costs(gpu_ops: pl.DataFrame, costs: pl.DataFrame) -> pl.DataFrame:
+def _with_costs(
+    gpu_ops: pl.DataFrame, operators: pl.DataFrame, signatures: pl.DataFrame
+) -> pl.DataFrame:
     """An operator's costs are shared among its kernels by their lengths."""
+    costs = operator_costs(_named(operators, signatures[["name"]]))
+    joined = gpu_ops.hstack(
+        looked_up(gpu_ops, "external_id", costs.filter(pl.col("external_id") > 0))
+    )
+    if not len(costs):
+        return joined
     length = (pl.col("end") - pl.col("start")) * (pl.col("kind") == "kernel")
     share = (length / length.sum().over("external_id")).fill_nan(None)
-    joined = gpu_ops.join(costs.filter(pl.col("external_id") > 0), "external_id", "left")
     return joined.with_columns(pl.col("flops", "operand_bytes") * share)
 
 
 def _stated_groups(gpu_ops: pl.DataFrame) -> dict[str, tuple[int, ...]]:
-    stated = gpu_ops.select(_group_key(), "group_ranks", "group_size").unique(maintain_order=True)
+    stated = gpu_ops["group", "group_ranks", "group_size"].drop_nulls("group_ranks")
     return {
-        key: members
-        for key, listed, size in stated.iter_rows()
+        listed if name is None else name: members
+        for name, listed, size in stated.unique(maintain_order=True).iter_rows()
         if (members := group_ranks(listed, size))
     }
 
 
-def _group_key() -> pl.Expr:
-    return pl.coalesce("group", "group_ranks")
-
-
 def _gpu_ops(gpu_ops: pl.DataFrame) -> pl.DataFrame:
-    element = pl.col("dtype").replace_strict(_ELEMENT_BYTES, default=None, return_dtype=pl.Int64)
+    if gpu_ops["dtype"].count():
+        width = pl.col("dtype").cast(pl.String).replace_strict(_ELEMENT_BYTES, default=None)
+        stated = pl.max_horizontal("elements_in", "elements_out") * width
+        gpu_ops = gpu_ops.with_columns(pl.coalesce("bytes", stated))
     gpu_ops = gpu_ops.with_columns(
         device=pl.coalesce("device", "row_device", 0),
         stream=pl.coalesce("stream", "row_stream", 0),
-        bytes=pl.coalesce("bytes", pl.max_horizontal("elements_in", "elements_out") * element),
-        group=_group_key(),
-        peer=pl.coalesce("source", "destination"),
+        group=first_known(gpu_ops["group"], gpu_ops["group_ranks"]),
+        peer=first_known(gpu_ops["source"], gpu_ops["destination"]),
         bytes_per_rank=False,
     )
-    return conform(gpu_ops, _tables.GPU_OPS).sort("start", "correlation", "end", "stream")
+    return ordered(conform(gpu_ops, _tables.GPU_OPS), "start", "correlation", "end", "stream")
 
 
 def _counters(memory: pl.DataFrame) -> pl.DataFrame:
@@ -144,5 +148,5 @@ def _recorded(raw: dict[str, pl.DataFrame]) -> tuple[int, int]:
     """The profiler's own window, else the extent of the events."""
     stated = raw["windows"].filter(pl.col("end") > pl.col("start"))
     tables = [stated] if len(stated) else [raw["spans"], raw["calls"], raw["gpu_ops"]]
-    times = pl.concat(table.select("start", "end") for table in tables)
-    return int(ints(times, "start").min()), int(ints(times, "end").max())
+    times = pl.concat(table["start", "end"] for table in tables)
+    return times.select(pl.col("start").min(), pl.col("end").max()).row(0)
