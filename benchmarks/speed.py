@@ -49,9 +49,8 @@ class Bench:
 
     def target(self, what: str, value: float, most: float) -> None:
         self.missed += value > most
-        print(
-            f"  {'Met' if value <= most else 'MISSED'}: {what} is {value:.4g}, of at most {most:.4g}"
-        )
+        outcome = "Met" if value <= most else "MISSED"
+        print(f"  {outcome}: {what} is {value:.4g}, of at most {most:.4g}")
 
     def made(self, name: str, make: Callable[[Path], None]) -> Path:
         if not (path := self.folder / name).exists():

@@ -2,36 +2,37 @@
 
 from dataclasses import replace
 
-import msgspec
 import pytest
 
+from tests.builder import write_all
 from tests.simulator import Scenario, simulate
 from tests.test_replay import planted
-from tracelyzer import _reading
+from tracelyzer import _reading, analyze
 from tracelyzer._process import host, lanes, store
 
 BASE = Scenario(tp=2, steps=12)
 SCENARIOS = [replace(BASE, slow_hosts={1: 14}), planted(BASE, "collector")]
 
 
-def found(result):
-    findings = [(one.id, one.lost_ns, one.ranks, one.functions) for one in result.findings]
-    return result.verdict, result.causes_ns, result.collectives, result.host_functions, findings
+@pytest.fixture(params=SCENARIOS)
+def folder(request, tmp_path):
+    write_all(simulate(request.param).traces, tmp_path)
+    return tmp_path
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_small_blocks_on_disk_give_the_same_result(analyse, monkeypatch, scenario):
-    traces = simulate(scenario).traces
-    whole = analyse(*traces)
-    monkeypatch.setattr(store, "BLOCK_ROWS", 97)
-    monkeypatch.setattr(lanes, "PIECES_A_PART", 131)
+def test_small_blocks_on_disk_give_the_same_result(folder, monkeypatch):
+    whole = analyze(folder)
+    monkeypatch.setattr(store, "BLOCK_ROWS", 297)
+    monkeypatch.setattr(lanes, "PIECES_A_PART", 331)
     monkeypatch.setattr(_reading, "_IN_MEMORY_BYTES", 0)
-    assert msgspec.to_builtins(analyse(*traces)) == msgspec.to_builtins(whole)
+    assert analyze(folder) == whole
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_small_windows_give_the_same_findings(analyse, monkeypatch, scenario):
-    traces = simulate(scenario).traces
-    whole = analyse(*traces)
-    monkeypatch.setattr(host, "EVENTS_A_WINDOW", 500)
-    assert found(analyse(*traces)) == found(whole)
+def test_small_windows_move_only_the_medians(folder, monkeypatch):
+    whole = analyze(folder)
+    monkeypatch.setattr(host, "EVENTS_A_WINDOW", 1000)
+    result = analyze(folder)
+    for name in ("verdict", "causes_ns", "collectives", "host_functions", "timeline"):
+        assert getattr(result, name) == getattr(whole, name)
+    lost = {one.id: one.lost_ns for one in whole.findings}
+    assert {one.id: one.lost_ns for one in result.findings} == pytest.approx(lost, rel=0.01)

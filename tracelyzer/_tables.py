@@ -184,12 +184,15 @@ class Process:
 
 
 def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    def converted(column: pl.Series, dtype: pl.DataType) -> pl.Series:
-        if column.null_count() == len(column):  # made anew, it takes no memory
-            return pl.Series(column.name, dtype=dtype).clear(len(column))
+    """A column that the table lacks is null."""
+
+    def converted(name: str, dtype: pl.DataType) -> pl.Series:
+        column = table.get_column(name, default=None)
+        if column is None or column.null_count() == len(table):  # made anew, it takes no memory
+            return pl.Series(name, dtype=dtype).clear(len(table))
         return column if column.dtype == dtype else column.cast(dtype)
 
-    return pl.DataFrame([converted(table[name], dtype) for name, dtype in schema.items()])
+    return pl.DataFrame([converted(name, dtype) for name, dtype in schema.items()])
 
 
 def ints(table: pl.DataFrame, column: str) -> Ints:

@@ -152,7 +152,8 @@ def _with_openings(parts: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     opened = np.zeros(0, np.int64)
     for rows in parts:
         share = ints(rows, "gap") * len(CAUSE_NAMES) + ints(rows, "cause")
-        opens = pl.Series(share).is_first_distinct().to_numpy() & ~np.isin(share, opened)
+        near = opened[opened >= share.min(initial=2**62)]
+        opens = pl.Series(np.append(near, share)).is_first_distinct().to_numpy()[len(near) :]
         opened = np.append(opened, share[opens])
         yield rows.with_columns(opens=pl.Series(opens))
 

@@ -42,7 +42,8 @@ class _Block(NamedTuple):
     def load(self) -> pl.DataFrame:
         if isinstance(self.held, pl.DataFrame):
             return self.held
-        return pl.read_ipc(self.held.read_bytes())
+        with self.held.open("rb") as file:
+            return pl.read_ipc(file)
 
 
 class Blocks:

@@ -6,25 +6,27 @@ strings are fetched only by the ids that events refer to.
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from tracelyzer._errors import NotATraceError, TraceError
+from tracelyzer._importers.nsight.fetching import connected, read_columns
+from tracelyzer._tables import conform, looked_up
 
 CUPTI = "CUPTI_ACTIVITY_KIND_"
 ID_BITS = 24
 """A global id packs the thread's id in its lowest bits, and the process's in the next as many."""
 
-_BATCH_ROWS = 50_000
 _OWN_TABLES = {"StringIds", "META_DATA_EXPORT", "EXPORT_META_DATA"}
+_OWNERS = ("process", "thread")
 
 
 class Export:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection, self._path = connection, path
         names = self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
         self.tables: set[str] = {name for (name,) in names}
 
@@ -41,27 +43,16 @@ class Export:
         present = self.columns(table)
         schema: dict[str, pl.DataType] = dict.fromkeys(integers.split(), pl.Int64())
         schema |= dict.fromkeys(texts.split(), pl.String())
+        stored = {name: dtype for name, dtype in schema.items() if name in present}
         owner = "globalTid" if "globalTid" in present else "globalPid"
-        sources = {name: f'"{name}"' for name in schema if name in present}
-        if owner in present:
-            sources |= {"process": f"{owner} >> {ID_BITS}", "thread": f"{owner} % {1 << ID_BITS}"}
-        found = {name: dtype for name, dtype in schema.items() if name in sources}
-        if not found:
+        derived = {}
+        if owner in present and not schema.keys().isdisjoint(_OWNERS):
+            stored[owner], number = pl.Int64(), pl.col(owner)
+            derived = {"process": number // (1 << ID_BITS), "thread": number % (1 << ID_BITS)}
+        if not stored:
             return pl.DataFrame(schema=schema)
-        selected = ", ".join(
-            f"CAST({sources[name]} AS {'TEXT' if dtype == pl.String else 'INTEGER'})"
-            for name, dtype in found.items()
-        )
-        return self.query(f"SELECT {selected} FROM {table} WHERE {where}", found).select(
-            name if name in found else pl.lit(None, dtype).alias(name)
-            for name, dtype in schema.items()
-        )
-
-    def query(self, query: str, schema: dict[str, pl.DataType]) -> pl.DataFrame:
-        cursor, parts = self._connection.execute(query), [pl.DataFrame(schema=schema)]
-        while batch := cursor.fetchmany(_BATCH_ROWS):
-            parts.append(pl.DataFrame(batch, schema, orient="row"))
-        return pl.concat(parts, rechunk=True)
+        rows = read_columns(self._connection, self._path, table, stored, where)
+        return conform(rows.with_columns(**derived), pl.Schema(schema))
 
     def strings(self, ids: pl.Series) -> pl.DataFrame:
         """The `id` and `name` of each distinct id."""
@@ -77,20 +68,17 @@ class Export:
                 "its events have lost their names (the table StringIds); export it again"
             )
         names = names.with_columns((pl.col("name") if name is None else name).cast(pl.Categorical))
-        joined = table.join(names, left_on=column, right_on="id", how="left", maintain_order="left")
-        return joined.drop(column).with_columns(pl.col("name").fill_null("(no name)"))
+        found = looked_up(table, column, names.rename({"id": column}))
+        return table.drop(column).with_columns(found["name"].fill_null("(no name)"))
 
 
 @contextmanager
 def open_export(path: Path) -> Iterator[Export]:
     """Whatever SQLite raises while the export is read becomes a TraceError."""
     _refuse_cut_short(path)
-    # As immutable, it needs no lock and no journal, so nothing is written beside it.
-    address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     try:
-        with closing(sqlite3.connect(address, uri=True)) as connection:
-            connection.text_factory = lambda text: text.decode(errors="replace")
-            export = Export(connection)
+        with connected(path) as connection:
+            export = Export(connection, path)
             if export.tables.isdisjoint(_OWN_TABLES):
                 raise NotATraceError("is an SQLite database, but not an Nsight Systems export")
             yield export
