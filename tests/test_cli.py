@@ -167,6 +167,13 @@ def test_an_input_is_never_overwritten(tmp_path, given):
     assert path.read_bytes() == before
 
 
+def test_a_trace_that_a_pattern_made_the_output_is_kept(tmp_path):
+    first, second = (small_trace().write(tmp_path / name) for name in ("a.json.gz", "b.json.gz"))
+    before = first.read_bytes()
+    assert "a.json.gz: it holds a trace" in analyze("--json", first, second).stderr
+    assert first.read_bytes() == before
+
+
 def test_outputs_inside_the_input_folder_can_be_written_again_without_a_warning(tmp_path):
     small_trace().write(tmp_path / "a.json")
     for given in (".", ".", "*"):

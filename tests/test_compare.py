@@ -125,7 +125,7 @@ def test_a_faster_batch_does_not_hide_a_slower_one(between):
     found = between(extra(900, range(1, 16, 2)), extra(100, range(0, 16, 2)))
     assert (found.verdict, found.phases[0].verdict) == ("mixed", "faster")
     assert "But decode steps at batch 1 went" in found.summary
-    assert ["at batch 1 are" in one for one in slowdowns(found, 0.05)] == [True]
+    assert ["at batch 1 are" in one for one in slowdowns(found, [], 0.05)] == [True]
 
 
 def test_a_phase_with_no_like_steps_is_not_passed_over(between):
@@ -135,7 +135,7 @@ def test_a_phase_with_no_like_steps_is_not_passed_over(between):
     assert (found.verdict, found.unjudged) == ("unknown", ["prefill"])
     assert "--phase decode" in found.summary
     assert "few_like_steps" in warnings(found)
-    assert len(list(slowdowns(found, 0.05))) == 1
+    assert len(list(slowdowns(found, [], 0.05))) == 1
     assert between(before, after, phase="decode").verdict == "same"
 
 

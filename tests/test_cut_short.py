@@ -1,10 +1,12 @@
 """A file that is cut short gives all that precedes the cut, and no verdict on the rest."""
 
 import gzip
+import re
 import zlib
 from dataclasses import replace
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,8 +15,10 @@ from tests.builder import Trace
 from tests.reading import percent, verdict, warnings
 from tests.rewriting import essence, in_profilers_order, text_of
 from tests.simulator import Scenario, simulate
+from tracelyzer._cli import main
 
 HEALTHY = Scenario(tp=1, steps=12, layers=3)
+WITHHELD = "is incomplete|little time is lost"
 STALLED = Scenario(tp=3, steps=12, stalls={1: 1500})
 
 
@@ -46,7 +50,7 @@ def test_all_that_precedes_the_cut_is_read_and_judged(analyse_files, packed):
     held = zlib.decompressobj(31).decompress(data) if packed else data
     result = analyse_files(data)
     assert result.gpus[0].activity.ops == held[: held.rindex(b"}}")].count(b'"cat": "kernel"')
-    assert verdict(result) == ("none", [])
+    assert verdict(result) == ("none" if packed else "unknown", [])
     assert result.verdict.summary.startswith("In what is left of a trace cut short")
     assert "worker0.json.tmp` is cut short" in warnings(result)["cut_short"]
     lengths = [step.duration_ns for step in analyse_files(whole).steps]
@@ -64,7 +68,7 @@ def test_no_cut_makes_a_healthy_run_look_slow(analyse_files, share, order, graph
     text = text_of(document)
     result = analyse_files(text[: int(1000 + share * (len(text) - 1001))])
     assert "cut_short" in warnings(result)
-    assert verdict(result) == ("none", []) or "incomplete" in result.verdict.summary
+    assert verdict(result) == ("none", []) or re.search(WITHHELD, result.verdict.summary)
 
 
 @pytest.mark.parametrize("lost", [1, 10, 40])
@@ -110,7 +114,7 @@ def test_a_lost_buffer_is_not_an_idle_gpu(analyse_files, buffer, share):
     )
     result = analyse_files(cut(text_of(document), share))
     assert percent(result, "work") == 100
-    assert verdict(result)[0] == "none" or share < 0.8
+    assert "little time is lost" in result.verdict.summary or share < 0.8
 
 
 @pytest.mark.parametrize("victim", [0, 1])
@@ -163,3 +167,42 @@ def test_real_traces_cut_short_keep_their_kind_of_loss(real_traces, analyse_file
     assert verdict(result) == verdict(whole)
     assert result.basis_ns < 0.9 * whole.basis_ns
     assert percent(result, "unknown") < 1
+
+
+def later(scenario):
+    (trace,) = simulate(scenario).traces
+    document = in_profilers_order(trace)
+    return text_of(document | {"baseTimeNanoseconds": document["baseTimeNanoseconds"] + 10**12})
+
+
+def test_an_older_run_does_not_pass_for_a_latest_that_is_cut(analyse_files):
+    texts = [*texts_of(HEALTHY), cut(later(replace(HEALTHY, seed=1)), 0)]
+    result = analyse_files(*texts)
+    assert verdict(result) == ("unknown", [])
+    assert "only run 2, the latest" in warnings(result)["several_runs"]
+    assert verdict(analyse_files(*texts, run=1)) == ("none", [])
+
+
+@settings(max_examples=30)
+@given(st.floats(0.001, 0.9999))
+def test_a_whole_trace_joined_to_a_cut_one_is_read_whole(analyse_files, share):
+    (first,), second = texts_of(HEALTHY), later(replace(HEALTHY, seed=1))
+    joined = analyse_files(first[: int(share * len(first)) + 20] + second)
+    assert essence(joined) == essence(analyse_files(second))
+
+
+def test_a_healthy_part_does_not_clear_the_run(analyse_files):
+    first, second = texts_of(replace(HEALTHY, tp=2, layers=6))
+    assert verdict(analyse_files(first, second)) == ("none", [])
+    result = analyse_files(first, cut(second, 0.6))
+    assert verdict(result) == ("unknown", [])
+    assert "the rest may hold a bottleneck" in result.verdict.summary
+
+
+def test_a_cut_capture_passes_no_comparison(tmp_path):
+    (whole,) = texts_of(HEALTHY)
+    (tmp_path / "whole").write_bytes(whole)
+    (tmp_path / "cut").write_bytes(cut(whole, 0.8))
+    arguments = [tmp_path / "whole", tmp_path / "cut", "-o", tmp_path / "report.html"]
+    ended = CliRunner().invoke(main, ["compare", *map(str, arguments), "--fail-slower", "5%"])
+    assert (ended.exit_code, "a capture is cut short" in ended.stderr) == (3, True)

@@ -90,7 +90,7 @@ def test_each_limit_can_be_lowered(command, tmp_path, limit, data):
 @pytest.mark.parametrize("pack", [gzip.compress, lambda data: zipped({"a": data})])
 def test_a_limit_can_be_raised(tmp_path, pack):
     (path := tmp_path / "a").write_bytes(reduce(lambda data, _: pack(data), range(10), TRACE))
-    with pytest.raises(tracelyzer.TraceError, match="over 8 layers"):
+    with pytest.raises(tracelyzer.TraceError, match="over 8 deep"):
         tracelyzer.analyze(path)
     assert tracelyzer.analyze(path, limits={"nesting": 10}).gpus
 

@@ -96,3 +96,9 @@ def test_real_ranks_merged(real_traces, tmp_path, style):
         assert split.gpu_ops.equals(part.gpu_ops)
         assert split.spans.drop("thread").equals(part.spans.drop("thread"))
         assert split.recorded == part.recorded
+
+
+def test_whole_traces_in_a_list(tmp_path, documents, run):
+    result = analysed(tmp_path, all=b"[\n%b\n]\n" % b",\n".join(map(text_of, documents)))
+    assert essence(result) == essence(run(RUN))
+    assert "trailing_text" not in warnings(result)

@@ -1,7 +1,7 @@
 """Limits that make a command fail, for CI. One that cannot be judged fails too."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -71,8 +71,11 @@ def _is_noise(phase: PhaseDelta) -> bool:
     return phase.verdict == "same" and phase.time.noise_ns is not None
 
 
-def slowdowns(comparison: Comparison, limit: float) -> Iterator[str]:
+def slowdowns(comparison: Comparison, results: Iterable[Result], limit: float) -> Iterator[str]:
     """Phases and common batches are judged apart, so that a gain cannot hide a loss."""
+    if any(one.code == "cut_short" for result in results for one in result.warnings):
+        yield "it cannot be judged, since a capture is cut short."
+        return
     if not comparison.same_work:
         yield "it cannot be judged, since the runs have no steps that are known to be alike."
         return

@@ -15,7 +15,7 @@ _EXCESS = {
     "size": "unpacks to over {}",
     "ratio": "unpacks to over {} times its size",
     "members": "has over {} members",
-    "nesting": "has over {} layers of archives and compression",
+    "nesting": "has archives and compression nested over {} deep",
     "event": "has an event or other value of over {}",
 }
 

@@ -53,8 +53,7 @@ def run_analysis(
             if options.strict:
                 _refuse_flaws(outcomes)
             samples = [one for one in outcomes.values() if isinstance(one, HostSamples)]
-            processes, left_out = screen(outcomes)
-            skipped = [*map(str, failures(outcomes)), *left_out]
+            processes, skipped = screen(outcomes)
             if not processes:
                 _refuse_unless_samples_serve(inputs, outcomes, options, export)
                 result = conclude_samples(name, samples, skipped)
@@ -128,8 +127,9 @@ def _analyse(
 ) -> Run:
     without_gpu = [process for process in processes if process.host_time]
     workers = [process for process in processes if not process.host_time]
-    servers_apart = [p for p in without_gpu if p.host_time and p.host_time.role != "api_server"]
-    runs = find_runs(workers or servers_apart or without_gpu)
+    servers_apart = [process for process in without_gpu if not process.is_server]
+    remnants = [process for process in servers_apart if workers and process.is_remnant]
+    runs = find_runs([*workers, *remnants] or servers_apart or without_gpu)
     number = options.run or len(runs)
     if number > len(runs):
         raise TraceError(f"{name}: has no run {number}, only {describe_runs(runs)}")
@@ -144,6 +144,7 @@ def _analyse(
             or (process.recorded[0] <= end and start <= process.recorded[1])
         ]
     without_gpu.sort(key=lambda process: (process.origin.rank or 0, process.origin.pid or 0))
-    servers = Servers(without_gpu if workers else [])
+    has_gpus = any(worker.lane.gpu for job in chosen for worker in job.workers)
+    servers = Servers(without_gpu if has_gpus else [])
     jobs = rank_jobs([analyse_job(job, servers, options.selection) for job in chosen])
     return Run(jobs, without_gpu, runs, number, skipped, options.selection, samples)

@@ -34,12 +34,17 @@ def failures(outcomes: Mapping[InputFile, object]) -> list[TraceError]:
 def screen(
     outcomes: Mapping[InputFile, object],
 ) -> tuple[list[ProcessSummary], list[str]]:
-    """The processes to analyse, and why others were left out."""
+    """The processes to analyse, and why files were left out, the gravest first."""
     read = [(file, p) for file, one in outcomes.items() if isinstance(one, list) for p in one]
     distinct, copies = _distinct(read)
     served, captures = _without_graph_captures(distinct)
     kept, remnants = _without_remnants(served)
-    return list(_with_lost_headers(kept)), [*remnants, *copies, *captures]
+    return list(_with_lost_headers(kept)), [
+        *remnants,
+        *map(str, failures(outcomes)),
+        *copies,
+        *captures,
+    ]
 
 
 def _distinct(read: list[_Read]) -> tuple[list[ProcessSummary], list[str]]:
@@ -125,13 +130,25 @@ def _without_graph_captures(
 
 
 def _without_remnants(processes: list[ProcessSummary]) -> tuple[list[ProcessSummary], list[str]]:
-    """Ranks are judged on a common stretch, so one with little left would cost the others."""
-    if not any(not one.host_time and not one.is_remnant for one in processes):
+    """Ranks are judged on a common stretch, so one with little left would cost the others.
+
+    One that is of a later run stays, or an earlier run would pass for the latest.
+    """
+    whole = [one for one in processes if not one.host_time and not one.is_remnant]
+    if not whole:
         return processes, []
+    last = max(whole, key=lambda one: one.recorded[1])
+    present = {one.origin.rank for one in whole if one.recorded[1] >= last.recorded[0]}
+    absent = set(range(last.origin.world_size or 0)) - present
+
+    def is_later_run(one: ProcessSummary) -> bool:
+        may_be_peer = absent and one.origin.rank in (None, *absent)  # whose clock is off
+        return one.recorded[0] > last.recorded[1] and not may_be_peer
+
     remnants = {
         id(one): f"{one.origin.file}: is cut short, and too little of its GPU work is left"
         for one in processes
-        if one.is_remnant and not (one.host_time and one.host_time.role == "api_server")
+        if one.is_remnant and not one.is_server and not is_later_run(one)
     }
     return [one for one in processes if id(one) not in remnants], list(remnants.values())
 

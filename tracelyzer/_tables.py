@@ -187,7 +187,7 @@ def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """A column that the table lacks is null."""
 
     def converted(name: str, dtype: pl.DataType) -> pl.Series:
-        column = table.get_column(name, default=None)
+        column = table[name] if name in table.columns else None
         if column is None or column.null_count() == len(table):  # made anew, it takes no memory
             return pl.Series(name, dtype=dtype).clear(len(table))
         return column if column.dtype == dtype else column.cast(dtype)

@@ -86,4 +86,4 @@ def compare(
             privacy = Privacy(local_users(inputs), redact)
             shown = privacy.applied_to_comparison(found, results.values())
             publish_comparison(shown, outputs, drafts)
-    exit_if_any(() if limit is None else _gates.slowdowns(found, limit))
+    exit_if_any(() if limit is None else _gates.slowdowns(found, results.values(), limit))

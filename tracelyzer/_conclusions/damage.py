@@ -9,6 +9,8 @@ from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._result import Notice
 from tracelyzer._tables import Damage
 
+_A_LOG_BYTES = 100
+_NEARLY_ALL = 0.99
 _COUNTS: list[tuple[str, Callable[[Damage], int], str, str]] = [
     (
         "repaired_events",
@@ -17,12 +19,7 @@ _COUNTS: list[tuple[str, Callable[[Damage], int], str, str]] = [
         "Repaired the invalid JSON of {} in {}.",
     ),
     ("unreadable_events", lambda one: one.unreadable, "unreadable event", "Left out {} of {}."),
-    (
-        "trailing_text",
-        lambda one: one.trailing_bytes,
-        "byte",
-        "Left out {} after the end of the trace in {}. Do several ranks write to one path?",
-    ),
+    ("trailing_text", lambda one: one.trailing_bytes, "byte", "Left out {} after the end of {}."),
 ]
 
 
@@ -33,14 +30,20 @@ def damage_notices(run: Run) -> Iterator[Notice]:
         what = "All that precedes the cut was read"
         if any(not one.host_time for one in unfinished):
             window = max(job.analysis.window.end - job.analysis.window.start for job in run.jobs)
-            what += f", and the analysis covers the {_text.duration(window)} that lack no record"
+            what += f". The analysis covers the {_text.duration(window)} with complete records"
+            if run.whole_share < _NEARLY_ALL:
+                what += f", {_text.percent(run.whole_share)} of the time that the input shows"
         yield Notice("cut_short", f"{_cut(unfinished)}. {what}.")
     elif cut := [one for one in processes if one.damage.cut]:
         yield Notice("cut_short", f"{_cut(cut)}, but only after the last event of a process.")
     for code, measure, noun, sentence in _COUNTS:
         if flawed := [one for one in processes if measure(one.damage)]:
             total = _text.count(sum(measure(one.damage) for one in flawed), noun)
-            yield Notice(code, sentence.format(total, _text.listing(_files(flawed))))
+            overwritten = code == "trailing_text" and any(
+                one.damage.trailing_bytes > _A_LOG_BYTES for one in flawed
+            )
+            hint = " Do several ranks write to one path?" * overwritten
+            yield Notice(code, sentence.format(total, _text.listing(_files(flawed))) + hint)
 
 
 def flaw_of(content: list[ProcessSummary] | HostSamples) -> str | None:

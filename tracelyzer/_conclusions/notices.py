@@ -135,10 +135,12 @@ def _job(run: Run, ranked: RankedJob) -> Iterator[Notice]:
             f"No collectives were recognised in the ranks{of_job}. If they communicate through "
             "kernels that we do not know, their waiting is counted as work.",
         )
-    yield from _clocks_and_window(ranked, of_job)
+    yield from _clocks(ranked)
+    if not run.is_cut:  # which has its own warning
+        yield from _window(ranked, of_job)
 
 
-def _clocks_and_window(ranked: RankedJob, of_job: str) -> Iterator[Notice]:
+def _clocks(ranked: RankedJob) -> Iterator[Notice]:
     clocks = list(zip(ranked.ranks, ranked.analysis.job.clocks, strict=True))
     if odd := [rank for rank, clock in clocks if clock.contradicts_host]:
         yield Notice(
@@ -152,6 +154,9 @@ def _clocks_and_window(ranked: RankedJob, of_job: str) -> Iterator[Notice]:
             f"No shared collective ties the clock of {_text.ranks(loose)} to rank "
             f"{ranked.ranks[0]}'s, so they are shown as recorded.",
         )
+
+
+def _window(ranked: RankedJob, of_job: str) -> Iterator[Notice]:
     window = ranked.analysis.window
     if window.clipped_start_ns + window.clipped_end_ns > _NOTABLE_SHARE * (
         window.end - window.start
@@ -276,7 +281,7 @@ def _too_short(run: Run, steps: int) -> Iterator[Notice]:
         return
     length = max(job.analysis.window.end - job.analysis.window.start for job in run.jobs)
     if run.steps_from == "markers" and steps < LEAST_STEPS:
-        held = _text.count(steps, "step")
+        held = _text.count(steps, "step") if steps else "part of a step"
     elif not steps and length < _SHORT_NS:
         held = _text.duration(length)
     else:

@@ -117,6 +117,20 @@ class Run:
     def is_cut(self) -> bool:
         return any(process.damage.unfinished for _, process in self.ranked_processes())
 
+    @property
+    def whole_share(self) -> float:
+        """Of the time that the traces show, the part that a cut left complete."""
+        if not self.is_cut:
+            return 1
+        windows = [job.analysis.window for job in self.jobs]
+        return min(
+            *(process.whole_share for _, process in self.ranked_processes()),
+            *(
+                (one.end - one.start) / max(one.end - one.start + one.clipped_end_ns, 1)
+                for one in windows
+            ),
+        )
+
     @cached_property
     def is_damaged(self) -> bool:
         """So badly that no verdict can be drawn."""

@@ -13,6 +13,8 @@ from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
 
 _WORTH_A_CLAUSE = 0.05
 _MOST_STEPS = 3
+_ENOUGH_TO_CLEAR = 0.9
+"""Of a trace that is cut short. Any more that is missing could hold a bottleneck by itself."""
 
 _LOST_TO = {
     "cpu": "the CPU",
@@ -104,6 +106,8 @@ def _judge(evidence: Evidence) -> tuple[_result.Bottleneck, str, list[str]]:
         HEALTHY_BELOW * max(evidence.basis_ns, 1),
     )
     if sum(lost.values()) + evidence.hidden_ns < healthy_below:
+        if run.whole_share < _ENOUGH_TO_CLEAR:
+            return "unknown", _too_little_to_clear(run), run.fixes("damaged_trace")
         return "none", _healthy(evidence), []
     if sum(lost.values()) < healthy_below:
         return "unknown", _hidden(evidence), [run.how_to_capture("graph_nodes")]
@@ -117,6 +121,13 @@ def _judge(evidence: Evidence) -> tuple[_result.Bottleneck, str, list[str]]:
     headline = f"{_headline(evidence, largest)}{_steady_clause(evidence, largest)}."
     summary = f"{headline} {_second_sentence(evidence, largest)}".strip()
     return cast(_result.Bottleneck, largest), summary, []
+
+
+def _too_little_to_clear(run: Run) -> str:
+    return (
+        f"Little time is lost, but that is only {_text.percent(run.whole_share)} of the run, and "
+        "the rest may hold a bottleneck."
+    )
 
 
 def _no_gpu(evidence: Evidence) -> str:

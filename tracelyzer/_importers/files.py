@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._importers.content import Content
-from tracelyzer._importers.formats import Format, sniff
+from tracelyzer._importers.formats import Format, is_capture, sniff
 from tracelyzer._limits import Limits
 
 STDIN = Path("-")
@@ -77,13 +77,21 @@ def is_stdin(path: Path) -> bool:
 
 
 def is_own_output(path: Path) -> bool:
+    return sniff(_head(path)) is Format.OWN_OUTPUT
+
+
+def holds_capture(path: Path) -> bool:
+    return is_capture(_head(path))
+
+
+def _head(path: Path) -> bytes:
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file can raise)
-        return False
+        return b""
     try:
         with InputFile(path, "", named=True).content(Limits()) as content:
-            return sniff(content.head) is Format.OWN_OUTPUT
+            return content.head
     except TraceError:
-        return False  # reported when the file is read
+        return b""  # reported when the file is read
 
 
 def expand(inputs: Sequence[Path]) -> list[Path]:

@@ -23,6 +23,8 @@ class Format(Enum):
     JSON = rb'\s*(\{\s*(["}]|\Z)|\[\s*([{\]]|\Z)|\Z)'
 
 
+_NO_CAPTURES = (None, Format.OWN_OUTPUT)
+_OF_A_TRACE = re.compile(rb'"(traceEvents|deviceProperties|ph)"\s*:')
 _FOREIGN = {
     rb"(?i)\s*<(!doctype html|html)": "is an HTML page, not a trace",
     rb'(?s)\s*\{\s*"schema"\s*:.*"nodes"\s*:': (
@@ -36,6 +38,12 @@ _FOREIGN = {
 def sniff(head: bytes) -> Format | None:
     kind = next((kind for kind in Format if head and re.match(kind.value, head)), None)
     return None if kind is Format.JSON and _foreign(head) else kind
+
+
+def is_capture(head: bytes) -> bool:
+    """Surely, and not just any JSON."""
+    kind = sniff(head)
+    return bool(_OF_A_TRACE.search(head)) if kind is Format.JSON else kind not in _NO_CAPTURES
 
 
 def refusal(head: bytes, name: str) -> TraceError:

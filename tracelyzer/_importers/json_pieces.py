@@ -7,6 +7,7 @@ fails are events taken one by one, and repaired if need be.
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Generic, TypeVar
 
 import msgspec
@@ -23,6 +24,7 @@ Event = TypeVar("Event")
 PIECE_BYTES = 1 << 20
 _GUESS_BYTES = 1 << 13
 _KEY_BYTES = 4096
+_NEAR_BYTES = 1 << 15
 _MOST_KEYS = 10_000
 _MOST_UNREADABLE = 50_000
 _EVENT_BYTES = 400
@@ -32,7 +34,17 @@ _LONGEST_REPAIR = 1 << 20
 _KEPT = ("baseTimeNanoseconds", "deviceProperties", "distributedInfo", "host_name")
 _OTHERS = ("traceEvents", "schemaVersion", "traceName", "displayTimeUnit", "INFO", "WARNING")
 _TOP_KEY = rb'"(?:%b)"\s*+:' % "|".join([*_KEPT, *_OTHERS]).encode()
-_NEXT_TOP_KEY = re.compile(rb"(?:\}\s*+\{\s*+)?%b" % _TOP_KEY)
+_OPENING = (
+    rb'\{\s*+"(?:(?:schemaVersion|baseTimeNanoseconds|deviceProperties|distributedInfo)"'
+    rb'|traceEvents"\s*+:\s*+\[\s*+\{\s*+"(?:ph|args|name)")'
+)
+_AN_OPENING = re.compile(rb"(?=%b)" % _OPENING)
+_LIST_OF_DOCUMENTS = re.compile(rb"\s*+\[\s*+(?=%b)" % _OPENING)
+_END_OF_LIST = re.compile(rb"\s*+\]")
+_BOUNDARY = re.compile(
+    rb'(?P<opening>%b)|(?P<phase>"ph"\s*+:)|\]\s*+,\s*+%b' % (_OPENING, _TOP_KEY)
+)
+_NEXT_TOP_KEY = re.compile(rb"(?:\}\s*+\{\s*+)?%b|%b" % (_TOP_KEY, _OPENING))
 _KEY = re.compile(rb'"((?:[^"\\]|\\.)*+)"\s*+:\s*+')
 _GUESSES = [
     re.compile(rb"\}\s*+(,)\s*+\{"),
@@ -47,16 +59,20 @@ _LANDMARK = re.compile(
 )
 _PHASE = re.compile(rb'"ph"\s*+:')
 _AN_EVENT = re.compile(rb'(?=\{\s*+"(?:ph|args|name)"\s*+:)')
-_A_DOCUMENT = re.compile(rb'(?=\s*+(?:\{\s*+%b|\[\s*+\{\s*+"))' % _TOP_KEY)
+_A_DOCUMENT = re.compile(rb'(?=[\s,]*+(?:\{\s*+%b|\[\s*+\{\s*+"))' % _TOP_KEY)
 _OF_THE_HOST = re.compile(rb'"cat"\s*+:\s*+"(?:python_function|cpu_op|user_annotation|ac2g)"')
 _NOT_A_TRACE = 'has no "traceEvents" list, so it is not a PyTorch profiler trace'
+
+
+class _NextDocumentError(EOFError):
+    """A trace that was cut short is followed by another."""
 
 
 class Document(Generic[Event]):
     """Iterate over it for the events. Only afterwards are the attributes complete."""
 
-    def __init__(self, text: JsonText, event_type: type[Event]) -> None:
-        self._text = text
+    def __init__(self, text: JsonText, event_type: type[Event], in_list: bool) -> None:
+        self._text, self._in_list = text, in_list
         self._one = msgspec.json.Decoder(event_type, strict=False)
         self._many = msgspec.json.Decoder(list[event_type], strict=False)  # type: ignore[valid-type]
         self.is_bare = text.next_byte() == b"["  # as the legacy profiler writes
@@ -75,9 +91,12 @@ class Document(Generic[Event]):
             self.damage.unfinished = False
             while not self.is_bare and self._read_keys():
                 yield from self._read_events()
-        except EOFError:
-            self._text.at = len(self._text.data)
+        except EOFError as end:
+            if not isinstance(end, _NextDocumentError):
+                self._text.at = len(self._text.data)
             self.damage.cut = True
+        if self._in_list:
+            self._text.match(_END_OF_LIST, ahead=_KEY_BYTES)
         if not self._text.match(_A_DOCUMENT, ahead=_KEY_BYTES):
             self.is_last = True
             self.damage.unfinished |= bool(_PHASE.search(self._text.data, self._text.at))
@@ -94,6 +113,8 @@ class Document(Generic[Event]):
                 self.damage.repaired += 1
                 return True
             key = text.match(_KEY, ahead=_KEY_BYTES)
+            if text.match(_AN_OPENING, _NEAR_BYTES) and not (key and text.holds_value(_NEAR_BYTES)):
+                raise _NextDocumentError
             name = key[1].decode(errors="replace") if key else ""
             if name == "traceEvents" and text.next_byte() == b"[":
                 text.at += 1
@@ -141,7 +162,19 @@ class Document(Generic[Event]):
                 return events
         return []
 
+    def _stop_at_next_document(self) -> None:
+        """Where it begins in place of this event, or within one that never ends."""
+        text = self._text
+        text.fill(_NEAR_BYTES)
+        marks = _BOUNDARY.finditer(text.data, text.at, text.at + _NEAR_BYTES)
+        mark = next((one for one in islice(marks, 2) if one.lastgroup != "phase"), None)
+        is_opening = mark and mark.lastgroup == "opening"
+        if mark and is_opening and (mark.start() == text.at or not text.holds_value(_NEAR_BYTES)):
+            text.at = mark.start()
+            raise _NextDocumentError
+
     def _next_event(self) -> list[Event]:
+        self._stop_at_next_document()
         value = self._text.value() if self._text.next_byte() == b"{" else None
         if value is None:
             value = self._text.until(_next_event)
@@ -170,15 +203,16 @@ class Document(Generic[Event]):
 def documents(
     stream: Readable, event_type: type[Event], limits: Limits, piece_bytes: int = PIECE_BYTES
 ) -> Iterator[Document[Event]]:
-    """Usually one. Files that were joined end to end give one each."""
+    """Usually one. Files that were joined end to end, or in a list, give one each."""
     text = JsonText(stream, limits, piece_bytes)
+    in_list = bool(text.match(_LIST_OF_DOCUMENTS, ahead=_KEY_BYTES))
     try:
-        document = Document(text, event_type)
+        document = Document(text, event_type, in_list)
     except EOFError:
         raise TraceError("the file is empty") from None
     yield document
     while not document.is_last:
-        yield (document := Document(text, event_type))
+        yield (document := Document(text, event_type, in_list))
 
 
 def _next_key(data: bytes, start: int, ended: bool) -> int | None:

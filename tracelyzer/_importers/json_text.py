@@ -77,6 +77,14 @@ class JsonText:
                     return self._take(len(self.data) - self.at)
             self._grow()
 
+    def holds_value(self, size: int) -> bool:
+        """Whether a valid value ends within so many of the bytes that are held."""
+        try:
+            _SYNTAX.decode(memoryview(self.data)[self.at : self.at + size])
+        except (msgspec.DecodeError, RecursionError) as error:
+            return "trailing characters" in str(error)
+        return True
+
     def until(self, find: Callable[[bytes, int, bool], int | None]) -> bytes:
         """Takes the text up to where `find` says, given the data, the start and `ended`."""
         while (end := find(self.data, self.at, self.ended)) is None:

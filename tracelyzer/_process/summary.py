@@ -74,6 +74,10 @@ class ProcessSummary:
         return sum(lane.gpu.activity.ops for lane in self.lanes if lane.gpu)
 
     @property
+    def is_server(self) -> bool:
+        return bool(self.host_time and self.host_time.role == "api_server")
+
+    @property
     def is_remnant(self) -> bool:
         """A cut left too little to stand for the run."""
         steps = max(len(lane.steps.table) for lane in self.lanes)

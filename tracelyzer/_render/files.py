@@ -8,7 +8,7 @@ from typing import BinaryIO, Self
 from uuid import uuid4
 
 from tracelyzer._errors import TraceError, os_reason
-from tracelyzer._importers.files import holds_input, is_own_output
+from tracelyzer._importers.files import holds_capture, holds_input, is_own_output
 
 
 def check_output(path: Path, traces: Sequence[Path], others: Sequence[Path | None]) -> None:
@@ -23,6 +23,8 @@ def check_output(path: Path, traces: Sequence[Path], others: Sequence[Path | Non
         inputs = [*filter(None, others), *([] if is_own_output(target) else traces)]
         if target.is_file() and holds_input(inputs, target):
             raise TraceError(f"will not write {path}: it is part of the input")
+        if holds_capture(target):  # as when a pattern follows an option that lacks its value
+            raise TraceError(f"will not write {path}: it holds a trace; name another file")
         if not _is_special(path) and not os.access(target.parent, os.W_OK):
             raise TraceError(f"cannot write {path}: its folder is read-only; choose another place")
     except OSError as error:

@@ -27,11 +27,12 @@ def read_kineto(
     stream: Readable, label: str, limits: Limits, piece_bytes: int = PIECE_BYTES
 ) -> list[Process]:
     processes: list[Process] = []
+    cut = False
     for document in documents(stream, Event, limits, piece_bytes):
-        if found := _read_document(document, label, refuse_empty=not processes):
-            processes += found
-        else:
-            processes[-1].damage.cut |= document.damage.cut
+        found = _read_document(document, label, refuse_empty=not processes)
+        cut |= document.damage.cut and not found
+        processes += found
+    processes[-1].damage.cut |= cut
     return processes
 
 
@@ -48,7 +49,7 @@ def _read_document(document: Document[Event], label: str, refuse_empty: bool) ->
     names = raw.pop("names")
     _put_on_wall_clock(raw, base_time(document.header), dropped)
     if not any(len(raw[name]) for name in _WORK):
-        if refuse_empty:
+        if refuse_empty and (document.is_last or not damage.cut):
             raise _why_empty(columns, damage)
         return []
     dropped["in a form that is not read"] = int(columns.role_counts[Role.UNSUPPORTED])
