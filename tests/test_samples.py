@@ -26,6 +26,35 @@ def test_each_sample_shows_its_fault(name, expected):
     assert verdict(tracelyzer.analyze(SAMPLES / name)) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "expected", "finding"),
+    [
+        ("eager", ("cpu", []), "launch_bound"),
+        ("graphs", ("cpu", []), "between_graphs"),
+        ("slow-python", ("cpu", []), "untraced"),
+        ("slow-loader", ("cpu", []), "data_loading"),
+        ("offload", ("memory", []), "weight_offload"),
+        ("shared", ("unknown", []), "queued"),
+        ("nccl-straggler", ("interconnect", [1]), "collective_bandwidth"),
+    ],
+)
+def test_each_fault_on_a_real_gpu_is_the_top_finding(name, expected, finding):
+    result = tracelyzer.analyze(SAMPLES / f"real-gpu-{name}")
+    assert (verdict(result), result.findings[0].id) == (expected, finding)
+
+
+def test_the_gain_of_graphs_is_what_the_real_graph_gained():
+    eager, graphs = (tracelyzer.analyze(SAMPLES / f"real-gpu-{n}") for n in ("eager", "graphs"))
+    measured = eager.phases[0].median_ns / graphs.phases[0].median_ns
+    assert eager.findings[0].gain.speedup == pytest.approx(measured, rel=0.1)
+
+
+def test_two_streams_gain_no_more_than_their_idle_time():
+    result = tracelyzer.analyze(SAMPLES / "real-gpu-two-streams")
+    ceiling = result.basis_ns / result.totals_ns["work"]
+    assert result.findings[0].gain.speedup == pytest.approx(ceiling, rel=0.05)
+
+
 def test_real_gloo_ranks_are_all_matched_and_the_cause_found():
     result = tracelyzer.analyze(SAMPLES / "real-gloo-straggler")
     matched = {one.name: one.complete_instances for one in result.collectives}

@@ -113,7 +113,7 @@ class Document(Generic[Event]):
                 self.damage.repaired += 1
                 return True
             key = text.match(_KEY, ahead=_KEY_BYTES)
-            if text.match(_AN_OPENING, _NEAR_BYTES) and not (key and text.holds_value(_NEAR_BYTES)):
+            if text.match(_AN_OPENING, _KEY_BYTES) and not (key and text.holds_value(_NEAR_BYTES)):
                 raise _NextDocumentError
             name = key[1].decode(errors="replace") if key else ""
             if name == "traceEvents" and text.next_byte() == b"[":

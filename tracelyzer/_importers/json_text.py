@@ -78,7 +78,8 @@ class JsonText:
             self._grow()
 
     def holds_value(self, size: int) -> bool:
-        """Whether a valid value ends within so many of the bytes that are held."""
+        """Whether a valid value ends within so many bytes."""
+        self.fill(size)
         try:
             _SYNTAX.decode(memoryview(self.data)[self.at : self.at + size])
         except (msgspec.DecodeError, RecursionError) as error:

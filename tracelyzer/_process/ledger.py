@@ -149,20 +149,25 @@ def _launch_gaps(
     pieces = _renumbered(pieces, owners.source)
 
     syncs = calls.filter(pl.col("kind").is_in(SYNC_KINDS))
-    drained = Track.of(ints(syncs, "start"), ints(syncs, "end"), 1).at(start) != NONE
-    is_short = (end - start < LONG_GAP_NS)[pieces.source]
-    cause = np.select(
-        [
-            np.isin(pieces.value, NO_RULE) & drained[pieces.source],
-            np.isin(pieces.value, NO_RULE) & is_short,
-        ],
-        [CODE["cpu.sync"], CODE["cpu.dispatch"]],
-        pieces.value,
-    )
+    waiting = Track.of(ints(syncs, "start"), ints(syncs, "end"), 1)
+    drained, is_short = waiting.at(start) != NONE, end - start < LONG_GAP_NS
+    unnamed, of = np.isin(pieces.value, NO_RULE), pieces.source
+    in_short = np.where(drained, CODE["cpu.sync"], CODE["cpu.dispatch"])[of]
+    cause = np.where(unnamed & is_short[of], in_short, pieces.value)
+
+    # Without its waits the host would have been ahead by their length, and by no more.
+    long = np.flatnonzero(~is_short)
+    lead = waiting.covered(np.append(bubbles.start[:1], end[long])[: len(long)], end[long])
+    until = start.copy()
+    until[long] += np.maximum(lead, LONG_GAP_NS) * drained[long]
+    hidable = unnamed & (pieces.start < until[of])
+    hidable_end = np.minimum(pieces.end[hidable], until[of[hidable]])
+
     starting = np.maximum(start, returned)
     started = np.maximum(starting, np.minimum(end, returned + LAUNCH_LATENCY_NS))
-    return Track.of(pieces.start, pieces.end, cause).over(
-        Track.of(starting, started, CODE["cpu.launch_call"])
+    return Track.of(pieces.start[hidable], hidable_end, CODE["cpu.sync"]).over(
+        Track.of(pieces.start, pieces.end, cause),
+        Track.of(starting, started, CODE["cpu.launch_call"]),
     )
 
 

@@ -1,6 +1,7 @@
 """Replays the run under many changes at once, and reads the outcomes."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,8 +9,9 @@ import polars as pl
 from tracelyzer._conclusions.run import Run, by_category, by_cause
 from tracelyzer._conclusions.steps import representative
 from tracelyzer._intervals import NONE, Floats
+from tracelyzer._knowledge import WORK
 from tracelyzer._options import PHASES
-from tracelyzer._replay import replay
+from tracelyzer._replay import Replays, replay
 from tracelyzer._replay.changes import Change
 from tracelyzer._result import MOST_SPEEDUP
 from tracelyzer._tables import ints
@@ -27,6 +29,8 @@ class Trials:
             jobs.append((job.analysis, np.array(job.ranks), np.where(unused, NONE, stages)))
         self._replays = replay(jobs, list(self._number), run.selection)
         self.measured_ns, self.sampled = self._replays.measured_ns, self._replays.sampled
+        if any(one.lane.gpu and one.lane.gpu.streams > 1 for _, one in run.ranked_workers()):
+            self._replays = _without_more_overlap(self._replays, run)
         replayed = self._replays.steps.with_row_index("column").filter("whole")
         self._phases = {}
         for phase in PHASES:
@@ -66,3 +70,14 @@ class Trials:
 
     def _steps(self, change: Change) -> Floats:
         return np.asarray(self._replays.step_ns[self._number[change]], float)
+
+
+def _without_more_overlap(replays: Replays, run: Run) -> Replays:
+    """Streams share one GPU, so kernels that ran in turn are not taken to run side by side."""
+    ledger = sum(job.analysis.ledgers.sum(axis=0) for job in run.jobs)
+    totals = by_category(by_cause(ledger))
+    busy = totals["work"] / max(sum(totals.values()) - totals["no_demand"], 1)
+    work = np.asarray(replays.causes)[:, WORK].sum(axis=1)
+    least = replays.ns[0] * busy * work / max(work[0], 1)
+    longer = np.maximum(least / np.maximum(replays.ns, 1), 1)
+    return replace(replays, ns=replays.ns * longer, step_ns=replays.step_ns * longer[:, None])
