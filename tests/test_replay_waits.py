@@ -32,9 +32,10 @@ def taking_turns(*, waits, name="gemm"):
 
 def test_streams_that_took_turns_depend_on_each_other_if_a_call_asked_for_it(analyse):
     free, asked = (analyse(taking_turns(waits=waits)) for waits in (False, True))
-    assert what_if(free, "cpu").speedup == pytest.approx(5800 / 1000, rel=0.02)
+    assert what_if(free, "cpu").speedup == pytest.approx(5800 / 2000, rel=0.02)  # one GPU
+    assert what_if(free, "cpu").speedup_high == pytest.approx(5800 / 1000, rel=0.02)
     assert what_if(asked, "cpu").speedup == pytest.approx(5800 / 2000, rel=0.02)
-    assert what_if(asked, "cpu").speedup_high == what_if(free, "cpu").speedup
+    assert what_if(asked, "cpu").speedup_high == what_if(free, "cpu").speedup_high
     assert "guessed" in asked.replay.caveats[0]
     assert free.replay.caveats == []
 

@@ -18,8 +18,18 @@ Outcome = TypeVar("Outcome")
 
 ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 """Our tables are handled in pieces so small that threads cost more than they gain."""
+_MALLOC_OPTIONS = {-3: 32 << 20, -1: 64 << 20}  # M_MMAP_THRESHOLD and M_TRIM_THRESHOLD
 _MOST_WORKERS = 16
 _CHECK_S = 0.2
+
+
+def keep_freed_memory() -> None:
+    """glibc gives large arrays back at once, and each new one then costs page faults."""
+    import ctypes
+
+    with suppress(OSError, AttributeError, TypeError):  # another C library
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def in_parallel(
@@ -76,6 +86,7 @@ def _interrupts_held() -> Iterator[None]:
 
 def _begin(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    keep_freed_memory()
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
 
 

@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 
-from tracelyzer._workers import ONE_THREAD
+from tracelyzer._workers import ONE_THREAD, keep_freed_memory
 
 
 def load_analysis() -> None:
@@ -14,6 +14,7 @@ def load_analysis() -> None:
         return
     for name, value in ONE_THREAD.items():
         os.environ.setdefault(name, value)
+    keep_freed_memory()
     gc.disable()
     try:
         importlib.import_module("tracelyzer._pipeline")

@@ -72,7 +72,8 @@ def predict(
     def gain(option: Option) -> _result.Gain:
         speedups = [trials.speedup(*pair) for pair in pairs[id(option)]]
         low = 1.0 if doubts.ranks_absent else min(speedups)
-        return _result.Gain(option.words, speedups[0], low, max(speedups))
+        at_best = (trials.speedup_at_best(*pair) for pair in pairs[id(option)])
+        return _result.Gain(option.words, speedups[0], low, max(*speedups, *at_best))
 
     def with_gain(finding: _result.Finding) -> _result.Finding:
         rare = 0 < len(finding.steps) < _WIDESPREAD * case.steps["step"].n_unique()
@@ -94,7 +95,7 @@ def predict(
         for name, one in options.items()
     ]
     guesses_matter = any(
-        trials.speedup(*pair) > _GUESSES_WEIGH_IN * trials.speedup(*some[0])
+        trials.speedup_at_best(*pair) > _GUESSES_WEIGH_IN * trials.speedup_at_best(*some[0])
         for some in pairs.values()
         for pair in some
         if pair[1] is _NO_GUESSES

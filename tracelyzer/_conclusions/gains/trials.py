@@ -29,6 +29,7 @@ class Trials:
             jobs.append((job.analysis, np.array(job.ranks), np.where(unused, NONE, stages)))
         self._replays = replay(jobs, list(self._number), run.selection)
         self.measured_ns, self.sampled = self._replays.measured_ns, self._replays.sampled
+        self._overlapping_ns = np.maximum(self._replays.ns, 1)
         if any(one.lane.gpu and one.lane.gpu.streams > 1 for _, one in run.ranked_workers()):
             self._replays = _without_more_overlap(self._replays, run)
         replayed = self._replays.steps.with_row_index("column").filter("whole")
@@ -48,7 +49,11 @@ class Trials:
 
     def speedup(self, change: Change, over: Change = UNCHANGED) -> float:
         """A step that ends sooner can lengthen the selected one after it, which is no loss."""
-        return round(min(max(self.ns(over) / self.ns(change), 1), MOST_SPEEDUP), 3)
+        return _speedup(self.ns(over), self.ns(change))
+
+    def speedup_at_best(self, change: Change, over: Change = UNCHANGED) -> float:
+        """If kernels of different streams could run side by side at full speed."""
+        return _speedup(*(float(self._overlapping_ns[self._number[one]]) for one in (over, change)))
 
     def median_ns(self, change: Change, phase: str) -> float:
         """The measured median step, shortened as the replay's is."""
@@ -70,6 +75,10 @@ class Trials:
 
     def _steps(self, change: Change) -> Floats:
         return np.asarray(self._replays.step_ns[self._number[change]], float)
+
+
+def _speedup(before: float, after: float) -> float:
+    return round(min(max(before / after, 1), MOST_SPEEDUP), 3)
 
 
 def _without_more_overlap(replays: Replays, run: Run) -> Replays:
