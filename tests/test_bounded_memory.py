@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 
+import loky
 import pytest
 
 from tests.builder import write_all
+from tests.rewriting import text_of
 from tests.simulator import Scenario, simulate
 from tests.test_replay import planted
-from tracelyzer import _reading, analyze
+from tracelyzer import _capacity, _pipeline, _reading, analyze
+from tracelyzer._importers.kineto import sharing
+from tracelyzer._importers.kineto.events import EventColumns
 from tracelyzer._process import host, lanes, store
 
 BASE = Scenario(tp=2, steps=12)
@@ -24,7 +28,7 @@ def test_small_blocks_on_disk_give_the_same_result(folder, monkeypatch):
     whole = analyze(folder)
     monkeypatch.setattr(store, "BLOCK_ROWS", 297)
     monkeypatch.setattr(lanes, "PIECES_A_PART", 331)
-    monkeypatch.setattr(_reading, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(_pipeline, "IN_MEMORY_BYTES", 0)
     assert analyze(folder) == whole
 
 
@@ -36,3 +40,50 @@ def test_small_windows_move_only_the_medians(folder, monkeypatch):
         assert getattr(result, name) == getattr(whole, name)
     lost = {one.id: one.lost_ns for one in whole.findings}
     assert {one.id: one.lost_ns for one in result.findings} == pytest.approx(lost, rel=0.01)
+
+
+DAMAGE = {
+    "none": lambda text: text,
+    "cut": lambda text: text[: len(text) * 9 // 10],
+    "quotes": lambda text: text.replace(b'"aten::linear"', b'"aten::"linear"', 200),
+    "events in a name": lambda text: text.replace(b"aten::linear", rb"},{\"ph\":},{"),
+    "two traces": lambda text: text + text.replace(b'"rank": 0', b'"rank": 1'),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_file_shared_among_workers_gives_the_same_result(tmp_path, monkeypatch, damage):
+    (trace,) = simulate(Scenario(tp=1, steps=60, layers=16)).traces
+    (path := tmp_path / "a.json").write_bytes(DAMAGE[damage](text_of(trace.document())))
+    alone, taken, extend = analyze(path, jobs=1), [], EventColumns.extend
+    monkeypatch.setattr(_reading, "_WORTH_SHARING_BYTES", 1000)
+    monkeypatch.setattr(sharing, "SEGMENT_BYTES", 200_000)
+    monkeypatch.setattr(EventColumns, "extend", lambda *both: taken.append(extend(*both)))
+    assert analyze(path, jobs=2) == alone
+    assert len(taken) > 2
+
+
+@pytest.mark.parametrize(
+    ("member", "mount", "files"),
+    [
+        ("0::", "cgroup2 none rw", ("memory.max", "memory.current")),
+        ("4:memory:", "cgroup none rw,memory", ("memory.limit_in_bytes", "memory.usage_in_bytes")),
+    ],
+)
+def test_a_limit_on_the_pod_bounds_the_free_memory(tmp_path, member, mount, files):
+    (tmp_path / "pod" / "box").mkdir(parents=True)
+    (tmp_path / "cgroup").write_text(f"{member}/pod/box\n")
+    (tmp_path / "mountinfo").write_text(f"1 0 0:1 / {tmp_path} rw - {mount}\n")
+    for name, text in zip([*files, "memory.stat"], ["900", "700", "inactive_file 50"], strict=True):
+        (tmp_path / "pod" / name).write_text(f"{text}\n")
+    (tmp_path / "pod" / "box" / files[0]).write_text("max\n")
+    assert _capacity.free_memory(tmp_path) == 250
+
+
+@pytest.mark.parametrize(
+    ("cores", "free", "count"), [(8, 10**4, 4), (2, 10**4, 2), (8, 700, 2), (8, 1, 1)]
+)
+def test_workers_fit_the_cores_and_the_memory(monkeypatch, cores, free, count):
+    monkeypatch.setattr(loky, "cpu_count", lambda: cores)
+    monkeypatch.setattr(_capacity, "free_memory", lambda: free)
+    assert _capacity.affordable([300, 200, 100, 100]) == count

@@ -29,10 +29,11 @@ def analyze(
     run: int | None = None,
     strict: bool = False,
     limits: Mapping[str, int | str] | None = None,
+    ray: str | None = None,
 ) -> Result:
     """Analyse traces, or folders or archives of them. Nothing is printed or kept on disk.
 
-    `jobs` is the number of files read at once; by default it suits the input and the cores.
+    `jobs` is the number of worker processes; by default it suits the input and the machine.
     `nsys` is the program that exports Nsight Systems reports; by default it is searched for.
     The rest are as on the command line, such as `steps="2-9"` or `limits={"size": "1TB"}`.
     Raises `TraceError` if the input cannot be analysed, and `ValueError` for a bad option.
@@ -51,5 +52,6 @@ def analyze(
         strict=strict,
         run=run,
         limits=Limits.parse(limits or {}),
+        ray=ray,
     )
     return run_analysis([Path(path) for path in inputs], options, lambda done, total: None)

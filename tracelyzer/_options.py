@@ -51,6 +51,7 @@ class Options:
     strict: bool = False
     run: int | None = None
     limits: Limits = field(default_factory=Limits)
+    ray: str | None = None
 
 
 @dataclass(frozen=True)

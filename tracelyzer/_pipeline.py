@@ -1,6 +1,7 @@
 """files -> tables -> per-process analysis -> cross-rank analysis -> result."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,7 +28,7 @@ from tracelyzer._options import Options
 from tracelyzer._privacy import Privacy, local_users
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks import Servers, analyse_job, find_runs
-from tracelyzer._reading import read_all
+from tracelyzer._reading import IN_MEMORY_BYTES, Reader, read_here
 from tracelyzer._result import Result
 from tracelyzer._screening import failures, screen
 
@@ -48,8 +49,8 @@ def run_analysis(
     files = find_files(inputs)
     users, name = local_users(file.path for file in files), input_name(inputs)
     try:
-        with TemporaryDirectory(prefix="tracelyzer-") as folder, adding(rules):
-            outcomes = _read(files, Path(folder), options, rules, progress)
+        with TemporaryDirectory(prefix="tracelyzer-") as folder, adding(rules), ExitStack() as kept:
+            outcomes = _read(files, Path(folder), options, rules, progress, kept)
             if options.strict:
                 _refuse_flaws(outcomes)
             samples = [one for one in outcomes.values() if isinstance(one, HostSamples)]
@@ -71,16 +72,33 @@ def run_analysis(
 
 
 def _read(
-    files: list[InputFile], folder: Path, options: Options, rules: UserRules, progress: Progress
+    files: list[InputFile],
+    folder: Path,
+    options: Options,
+    rules: UserRules,
+    progress: Progress,
+    kept: ExitStack,
 ) -> _Outcomes:
+    """The event stores need what is put in `kept`."""
     gathered = gather(files, folder, options.limits)
-    traces = {
-        file: one
+    tasks = [
+        (file, one)
         for file, one in gathered.items()
         if isinstance(one, Found) and one.format is not Format.SAMPLES
-    }
-    progress(0, len(traces))
-    read = read_all(traces, folder, options, rules, lambda done: progress(done, len(traces)))
+    ]
+    tasks.sort(key=lambda task: -task[1].size)
+    reader = Reader(folder, IN_MEMORY_BYTES // max(len(tasks), 1), options, rules)
+    if options.ray and tasks:
+        from tracelyzer._cluster import on_cluster
+
+        finishing = kept.enter_context(on_cluster(options.ray, tasks, reader))
+    else:
+        finishing = kept.enter_context(closing(read_here(tasks, reader)))
+    progress(0, len(tasks))
+    read = {}
+    for (file, _), outcome in finishing:
+        read[file] = outcome
+        progress(len(read), len(tasks))
     return {
         file: one
         if isinstance(one, TraceError)

@@ -1,65 +1,75 @@
 """Runs the importer and the per-process stage over the files, in parallel where that pays."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
+from tracelyzer._capacity import affordable
 from tracelyzer._errors import TraceError
-from tracelyzer._importers import Found, InputFile, read_processes
+from tracelyzer._importers import Format, Found, InputFile, read_processes
 from tracelyzer._knowledge.rules import UserRules, adding
 from tracelyzer._options import Options
 from tracelyzer._process import summarise
 from tracelyzer._process.store import Shelf
 from tracelyzer._process.summary import ProcessSummary
-from tracelyzer._workers import in_parallel
+from tracelyzer._workers import started
 
+Task = tuple[InputFile, Found]
 Outcome = list[ProcessSummary] | TraceError
 
-_IN_MEMORY_BYTES = 150 << 20
+IN_MEMORY_BYTES = 150 << 20
 """For all the event stores together. The rest goes to files."""
 _BYTES_A_WORKER = 100 << 20
 """A worker process takes about as long to start as this much takes to read."""
 _BYTES_A_FILE = 10 << 20
 """Likewise the fixed cost of a file."""
+_WORTH_SHARING_BYTES = 300 << 20
+_IDLE_WORKER_BYTES = 200 << 20
+_MEMORY_A_BYTE = {Format.JSON: 0.3, Format.NSIGHT_EXPORT: 3, Format.NSIGHT_REPORT: 15}
+"""Roughly, for each byte of a file once it is unpacked."""
 
 
-def read_all(
-    files: Mapping[InputFile, Found],
-    folder: Path,
-    options: Options,
-    rules: UserRules,
-    on_file: Callable[[int], None],
-) -> dict[InputFile, Outcome]:
-    """Each file's summaries, or why it has none. `on_file` is told how many are done."""
-    read = partial(
-        _read,
-        folder=folder,
-        room=_IN_MEMORY_BYTES // max(len(files), 1),
-        options=options,
-        rules=rules,
-    )
-    tasks = sorted(files.items(), key=lambda one: -one[1].size)
-    work = sum(found.size + _BYTES_A_FILE for found in files.values())
-    worth_starting = min(options.jobs or work // _BYTES_A_WORKER, len(files))
-    outcomes: dict[InputFile, Outcome] = {}
+@dataclass(frozen=True)
+class Reader:
+    folder: Path
+    room: int
+    """The memory for one file's event stores."""
+    options: Options
+    rules: UserRules
 
-    def done(task: tuple[InputFile, Found], outcome: Outcome) -> None:
-        outcomes[task[0]] = outcome
-        on_file(len(outcomes))
+    def __call__(self, task: Task, helpers: int = 0) -> Outcome:
+        try:
+            with adding(self.rules):
+                processes = read_processes(*task, self.folder, self.options, helpers)
+                return summarise(processes, Shelf(self.folder, self.room))
+        except TraceError as error:
+            return error
 
-    if worth_starting > 1:
-        in_parallel(read, tasks, done, worth_starting, capped=not options.jobs, folder=folder)
+
+def read_here(tasks: Sequence[Task], read: Reader) -> Generator[tuple[Task, Outcome], None, None]:
+    """Each file's summaries, or why it has none, as they finish. The largest comes first."""
+    jobs = read.options.jobs
+    if tasks and _dwarfs_the_rest(*tasks):
+        helpers = jobs or affordable(repeat(_IDLE_WORKER_BYTES))
+        helpers = min(helpers, tasks[0][1].size * 3 // _WORTH_SHARING_BYTES)
+        yield tasks[0], read(tasks[0], helpers if helpers > 1 else 0)
+        tasks = tasks[1:]
+    work = sum(found.size + _BYTES_A_FILE for _, found in tasks)
+    count = min(jobs or work // _BYTES_A_WORKER, len(tasks))
+    if count > 1 and not jobs:
+        count = min(count, affordable(sorted(map(memory_for, tasks), reverse=True)))
+    if count > 1:
+        with started(count, read.folder) as workers:
+            yield from workers.each(read, tasks)
     else:
-        for task in tasks:
-            done(task, read(task))
-    return outcomes
+        yield from ((task, read(task)) for task in tasks)
 
 
-def _read(
-    task: tuple[InputFile, Found], folder: Path, room: int, options: Options, rules: UserRules
-) -> Outcome:
-    try:
-        with adding(rules):
-            return summarise(read_processes(*task, folder, options), Shelf(folder, room))
-    except TraceError as error:
-        return error
+def memory_for(task: Task) -> int:
+    return _IDLE_WORKER_BYTES + int(task[1].size * _MEMORY_A_BYTE[task[1].format])
+
+
+def _dwarfs_the_rest(task: Task, *others: Task) -> bool:
+    rest = sum(found.size for _, found in others)
+    return task[1].format is Format.JSON and task[1].size > max(2 * rest, _WORTH_SHARING_BYTES)

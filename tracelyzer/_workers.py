@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -19,8 +19,8 @@ Outcome = TypeVar("Outcome")
 ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 """Our tables are handled in pieces so small that threads cost more than they gain."""
 _MALLOC_OPTIONS = {-3: 32 << 20, -1: 64 << 20}  # M_MMAP_THRESHOLD and M_TRIM_THRESHOLD
-_MOST_WORKERS = 16
-_CHECK_S = 0.2
+CHECK_S = 0.2
+"""polars' handler of Ctrl-C restarts a wait that has no end."""
 
 
 def keep_freed_memory() -> None:
@@ -32,33 +32,45 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
-def in_parallel(
-    work: Callable[[Task], Outcome],
-    tasks: Sequence[Task],
-    done: Callable[[Task, Outcome], None],
-    workers: int,
-    capped: bool,
-    folder: Path,
-) -> None:
-    """`capped` keeps the workers within the cores. `folder` is where their programs write."""
-    # Unlike multiprocessing, loky neither forks polars' threads nor imports the caller's script.
-    import loky
+class Workers:
+    def __init__(self, pool: Executor, count: int) -> None:
+        self._pool, self.count = pool, count
 
-    if capped:
-        workers = min(workers, loky.cpu_count(), _MOST_WORKERS)
-    pool = loky.ProcessPoolExecutor(
-        workers, env=ONE_THREAD, initializer=_begin, initargs=(os.getpid(),)
-    )
-    try:
+    def submit(self, work: Callable[[Task], Outcome], task: Task) -> Future[Outcome]:
         with _interrupts_held():
-            futures = {pool.submit(work, task): task for task in tasks}
+            return self._pool.submit(work, task)
+
+    def each(
+        self, work: Callable[[Task], Outcome], tasks: Sequence[Task]
+    ) -> Iterator[tuple[Task, Outcome]]:
+        """As they finish."""
+        futures = {self.submit(work, task): task for task in tasks}
         finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
         for future in futures:
             future.add_done_callback(finished.put)
         while futures:
-            with suppress(Empty):  # polars' handler of Ctrl-C restarts a wait that has no end
-                future = finished.get(timeout=_CHECK_S)
-                done(futures.pop(future), future.result())
+            with suppress(Empty):
+                future = finished.get(timeout=CHECK_S)
+                yield futures.pop(future), future.result()
+
+
+def awaited(future: Future[Outcome]) -> Outcome:
+    while not future.done():
+        wait([future], CHECK_S)
+    return future.result()
+
+
+@contextmanager
+def started(count: int, folder: Path) -> Iterator[Workers]:
+    """`folder` is where the programs that they start write."""
+    # Unlike multiprocessing, loky neither forks polars' threads nor imports the caller's script.
+    import loky
+
+    pool = loky.ProcessPoolExecutor(
+        count, env=ONE_THREAD, initializer=_begin, initargs=(os.getpid(),)
+    )
+    try:
+        yield Workers(pool, count)
     except loky.BrokenProcessPool:
         _stop_programs(folder)
         raise TraceError(
@@ -97,7 +109,7 @@ def _follow(parent: int) -> None:
     with suppress(psutil.Error):
         process = psutil.Process(parent)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(_CHECK_S)
+            time.sleep(CHECK_S)
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             child.kill()

@@ -53,6 +53,7 @@ def analyze(
     time: str | None,
     rules: Path | None,
     jobs: int | None,
+    ray: str | None,
     nsys: Path | None,
     strict: bool,
     limits: Limits,
@@ -66,8 +67,8 @@ def analyze(
 
     An INPUT is a PyTorch profiler trace, an Nsight Systems report or its SQLite export, or samples
     from watch, plain or compressed; a zip or tar archive; a folder, which is searched at any depth;
-    a pattern; or - for standard input. Give all the ranks of a run together: only then can a wait
-    be told from a slow link.
+    a pattern; a URL such as s3://bucket/run; or - for standard input. Give all the ranks of a run
+    together: only then can a wait be told from a slow link.
 
     \b
     Examples:
@@ -90,7 +91,7 @@ def analyze(
     with failing_as(TraceError, click.ClickException), Drafts() as drafts:
         with failing_as(ValueError, click.UsageError):
             selection = Selection.parse(steps, phase, time)
-            options = Options(jobs, nsys, rules, selection, redact, strict, run, limits)
+            options = Options(jobs, nsys, rules, selection, redact, strict, run, limits, ray)
             name = "redacted" if redact else input_name(expand(inputs))
             outputs = Outputs.parse(f"{name}-report", **chosen)
             gates = list(map(ShareGate.parse, fail_above))

@@ -79,7 +79,10 @@ READING_OPTIONS = [
         "--jobs",
         metavar="N",
         type=click.IntRange(min=1),
-        help="Files to read at once. [default: to suit the input and the cores]",
+        help="Worker processes. [default: to suit the input, the cores and the memory]",
+    ),
+    click.option(
+        "--ray", metavar="ADDRESS", help="Read the files on this Ray cluster: auto or HOST:PORT."
     ),
     click.option(
         "--nsys",

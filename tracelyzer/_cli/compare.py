@@ -40,6 +40,7 @@ def compare(
     phase: str | None,
     rules: Path | None,
     jobs: int | None,
+    ray: str | None,
     nsys: Path | None,
     strict: bool,
     limits: Limits,
@@ -73,7 +74,7 @@ def compare(
         name = "redacted" if redact else "-vs-".join(one[:_NAME_LETTERS] for one in names)
         outputs = Outputs.parse(f"{name}-comparison", **chosen)
         limit = None if fail_slower is None else _gates.parse_share(fail_slower)
-    options = Options(jobs, nsys, rules, strict=strict, limits=limits)
+    options = Options(jobs, nsys, rules, strict=strict, limits=limits, ray=ray)
     with failing_as(TraceError, click.ClickException), Drafts() as drafts:
         for path in outputs.files:
             check_output(path, inputs, [*saved, rules])

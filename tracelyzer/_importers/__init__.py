@@ -1,5 +1,6 @@
 """The only code that knows a file format."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,6 +12,7 @@ from tracelyzer._importers.kineto import read_kineto
 from tracelyzer._importers.nsight import export_report, read_export
 from tracelyzer._options import Options
 from tracelyzer._tables import Process
+from tracelyzer._workers import started
 
 __all__ = [
     "Format",
@@ -25,21 +27,28 @@ __all__ = [
 ]
 
 
-def read_processes(file: InputFile, found: Found, scratch: Path, options: Options) -> list[Process]:
-    """The processes that a file holds. Errors begin with the file's name."""
+def read_processes(
+    file: InputFile, found: Found, scratch: Path, options: Options, helpers: int = 0
+) -> list[Process]:
+    """The processes that a file holds. Errors begin with the file's name.
+
+    `helpers` is how many worker processes to start for decoding JSON.
+    """
     try:
-        if found.format is Format.JSON:
-            return _read_json(file, options)
-        if found.format is Format.NSIGHT_EXPORT and not found.compressed:
-            return read_export(file.path, file.label)
-        return _read_copy(file, found.format, scratch, options)
+        with file.at_hand(scratch) as local:
+            if found.format is Format.JSON:
+                return _read_json(local, scratch, options, helpers)
+            if found.format is Format.NSIGHT_EXPORT and not found.compressed:
+                return read_export(local.path, file.label)
+            return _read_copy(local, found.format, scratch, options)
     except TraceError as error:
         raise file.blamed(error) from None
 
 
-def _read_json(file: InputFile, options: Options) -> list[Process]:
+def _read_json(file: InputFile, scratch: Path, options: Options, helpers: int) -> list[Process]:
+    workers = started(helpers, scratch) if helpers else nullcontext()
     with file.content(options.limits) as content:
-        processes = read_kineto(content, file.label, options.limits)
+        processes = read_kineto(content, file.label, options.limits, helpers=workers)
     processes[-1].damage.cut |= content.cut
     return processes
 

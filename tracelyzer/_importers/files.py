@@ -6,12 +6,15 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
 
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._importers.content import Content
 from tracelyzer._importers.formats import Format, is_capture, sniff
+from tracelyzer._importers.urls import Remote, listed, url_of, without_secrets
 from tracelyzer._limits import Limits
 
 STDIN = Path("-")
@@ -33,6 +36,12 @@ class InputFile:
     """Of archives and compression that were taken off it."""
     allowance: int | None = None
     """Its share of what its archive may unpack to."""
+    remote: Remote | None = None
+    """If it is not on this machine. `path` then only names it."""
+
+    @property
+    def size(self) -> int:
+        return self.remote.size if self.remote else self.path.stat().st_size
 
     @property
     def source(self) -> Path:
@@ -45,22 +54,34 @@ class InputFile:
 
     def blamed(self, error: TraceError) -> TraceError:
         """The error, beginning with the file's name."""
-        given = self.named and self.source != STDIN
+        given = self.named and self.source != STDIN and not url_of(self.source)
         return type(error)(f"{shown(self.source) if given else self.label}: {error}")
 
     @contextmanager
     def content(self, limits: Limits) -> Iterator[Content]:
         try:
-            file = self.path.open("rb", buffering=0)
+            opened = self.remote.open() if self.remote else self.path.open("rb", buffering=0)
+            allowance = self.allowance or limits.allowance(self.size)
         except OSError as error:
             raise TraceError(os_reason(error)) from None
-        with file:
-            allowance = self.allowance or limits.allowance(os.fstat(file.fileno()).st_size)
+        with opened as file:
             yield Content(file, limits, allowance, self.layers)
+
+    @contextmanager
+    def at_hand(self, scratch: Path) -> Iterator[Self]:
+        """On this machine, for a while."""
+        if not self.remote:
+            yield self
+            return
+        with TemporaryDirectory(dir=scratch) as folder:
+            self.remote.download(copy := Path(folder, "download"))
+            yield replace(self, path=copy, place=self.source, remote=None)
 
 
 def shown(path: Path | str) -> str:
     """A path as text that can be encoded, whatever bytes it holds."""
+    if url := url_of(Path(path)):
+        path = without_secrets(url)
     return os.fsencode(path).decode(errors="replace")
 
 
@@ -98,7 +119,7 @@ def expand(inputs: Sequence[Path]) -> list[Path]:
     """With patterns replaced by what they match, since not every caller is a shell."""
     found = []
     for given in inputs:
-        if os.path.lexists(given) or not re.search(r"[*?[]", str(given)):
+        if os.path.lexists(given) or url_of(given) or not re.search(r"[*?[]", str(given)):
             found.append(given)
         elif matches := glob.glob(os.path.expanduser(given), recursive=True):  # noqa: PTH111, PTH207
             found += map(Path, sorted(matches))
@@ -111,6 +132,8 @@ def input_name(inputs: Sequence[Path]) -> str:
     """The one input's name without its extensions, or the name of the folder that holds several."""
     if is_stdin(inputs[0]):
         return "stdin"
+    if url := url_of(inputs[0]):
+        return without_extensions(_top(url)) or "trace"
     paths = [Path(os.path.realpath(p) if os.path.isdir(p) else p).absolute() for p in inputs]  # noqa: PTH112
     one_folder = len({path.parent for path in paths}) == 1
     path = Path(os.path.realpath(paths[0].parent)) if len(paths) > 1 and one_folder else paths[0]
@@ -132,7 +155,7 @@ def find_files(inputs: Sequence[Path]) -> list[InputFile]:
 def holds_input(inputs: Sequence[Path], path: Path) -> bool:
     """Whether to write this existing file would destroy an input."""
     status = path.stat()
-    for file in find_files(expand(inputs)):
+    for file in find_files(expand([one for one in inputs if not url_of(one)])):
         try:
             own = os.fstat(sys.stdin.fileno()) if is_stdin(file.path) else file.path.stat()
         except (OSError, AttributeError):
@@ -145,6 +168,8 @@ def holds_input(inputs: Sequence[Path], path: Path) -> bool:
 def _files_in(given: Path) -> list[InputFile]:
     if is_stdin(given):
         return [InputFile(given, "stdin", named=True)]
+    if url := url_of(given):
+        return _files_at(url)
     given.stat()
     if given.is_file() or given.is_fifo():
         return [InputFile(given, shown(given.name), named=True)]
@@ -155,6 +180,28 @@ def _files_in(given: Path) -> list[InputFile]:
         InputFile(path, shown((top / path.relative_to(given)).as_posix()), named=False)
         for path in _walk(given)
     ]
+
+
+def _files_at(url: str) -> list[InputFile]:
+    try:
+        found = listed(url)
+    except TraceError as error:
+        raise TraceError(f"{without_secrets(url)}: {error}") from None
+    return [
+        InputFile(
+            path=Path(without_secrets(remote.url)),
+            label=f"{_top(url)}/{below}".removesuffix("/"),
+            named=not below,
+            remote=remote,
+        )
+        for below, remote in found.items()
+        if not any(map(is_clutter, below.split("/")))
+    ]
+
+
+def _top(url: str) -> str:
+    """The last name before any pattern."""
+    return Path(re.split(r"[^/]*[*?[]", without_secrets(url))[0]).name
 
 
 def _walk(top: Path) -> Iterator[Path]:

@@ -73,7 +73,7 @@ class _Unpacking:
             with _pipe(file.path) as chunks:
                 file = replace(file, path=self._copy(chunks), place=file.path)
         try:
-            self._allowance = self._limits.allowance(file.path.stat().st_size)
+            self._allowance = self._limits.allowance(file.size)
         except OSError as error:
             raise TraceError(os_reason(error)) from None
         try:
@@ -92,7 +92,7 @@ class _Unpacking:
                     raise TraceError("is cut short before any content; copy it again")
                 raise refusal(content.head, file.label)
             if kind not in (Format.ZIP, Format.TAR):
-                size = file.path.stat().st_size * (_COMPRESSION_RATIO if compressed else 1)
+                size = file.size * (_COMPRESSION_RATIO if compressed else 1)
                 return {file: Found(kind, compressed, size)}
             if content.layers >= self._limits.nesting:
                 raise self._limits.exceeded("nesting")
@@ -100,7 +100,7 @@ class _Unpacking:
                 members = tar_members(content)
             else:
                 members = zip_members(
-                    self._copy(content) if compressed else file.path, self._limits
+                    self._copy(content) if compressed or file.remote else file.path, self._limits
                 )
             return self._of_archive(file, members, content)
 

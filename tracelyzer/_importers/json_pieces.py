@@ -76,10 +76,10 @@ class Document(Generic[Event]):
         self._one = msgspec.json.Decoder(event_type, strict=False)
         self._many = msgspec.json.Decoder(list[event_type], strict=False)  # type: ignore[valid-type]
         self.is_bare = text.next_byte() == b"["  # as the legacy profiler writes
-        self.is_last = False
+        self.is_last = self.is_ending = False
         self.header: dict[str, object] = {}
         self.damage = Damage()
-        self._read = 0
+        self.events_read = 0
 
     def __iter__(self) -> Iterator[list[Event]]:
         self._text.at += 1
@@ -102,6 +102,25 @@ class Document(Generic[Event]):
             self.damage.unfinished |= bool(_PHASE.search(self._text.data, self._text.at))
             self.damage.trailing_bytes = self._text.skip_rest()
 
+    def segment(self, size: int) -> bytes:
+        """Between two pieces: takes about so many bytes of what seem whole events, or none."""
+        text = self._text
+        text.fill(size + _NEAR_BYTES)
+        comma = _GUESSES[1].search(text.data, text.at + size) or _GUESSES[0].search(
+            text.data, text.at + size
+        )
+        if not comma or self.is_ending:
+            return b""
+        taken, text.at = text.data[text.at : comma.start(1)], comma.start(1)
+        return taken
+
+    def give_back(self, segments: list[bytes]) -> None:
+        self._text.unread(b"".join(segments))
+
+    @property
+    def offset(self) -> int:
+        return self._text.offset
+
     def _read_keys(self) -> bool:
         """Up to the bracket that opens the events, or else through the closing brace."""
         text = self._text
@@ -109,7 +128,7 @@ class Document(Generic[Event]):
             if text.next_byte() == b"}":
                 text.at += 1
                 return False
-            if self._read and text.match(_AN_EVENT, ahead=_KEY_BYTES):  # it closed too soon
+            if self.events_read and text.match(_AN_EVENT, ahead=_KEY_BYTES):  # it closed too soon
                 self.damage.repaired += 1
                 return True
             key = text.match(_KEY, ahead=_KEY_BYTES)
@@ -132,7 +151,7 @@ class Document(Generic[Event]):
         while text.next_byte() != b"]":
             text.fill(text.piece_bytes // 2)
             if events := self._guessed():
-                self._read += len(events)
+                self.events_read += len(events)
                 yield events
                 continue
             stop = text.offset + text.piece_bytes
@@ -140,6 +159,7 @@ class Document(Generic[Event]):
                 while text.offset < stop and text.next_byte() != b"]":
                     events += self._next_event()
             except EOFError:
+                self.is_ending = True
                 yield events
                 raise
             yield events
@@ -187,7 +207,7 @@ class Document(Generic[Event]):
         events = max(1, len(value) // _EVENT_BYTES)
         self.damage.unreadable += events
         self.damage.unreadable_gpu += 0 if events == 1 and _OF_THE_HOST.search(value) else events
-        if self.damage.unreadable > max(_MOST_UNREADABLE, self._read):
+        if self.damage.unreadable > max(_MOST_UNREADABLE, self.events_read):
             raise TraceError("most of its events are unreadable")
         return []
 
@@ -196,7 +216,7 @@ class Document(Generic[Event]):
             event = self._one.decode(value)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return []
-        self._read += 1
+        self.events_read += 1
         return [event]
 
 

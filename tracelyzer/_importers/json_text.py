@@ -42,6 +42,9 @@ class JsonText:
         if len(parts) > 1:
             self.data, self._passed, self.at = b"".join(parts), self.offset, 0
 
+    def unread(self, data: bytes) -> None:
+        self.data, self._passed, self.at = data + self.data[self.at :], self.offset - len(data), 0
+
     def next_byte(self) -> bytes:
         """Moves up to it, over white space and commas."""
         while True:

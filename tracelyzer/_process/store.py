@@ -1,9 +1,11 @@
 """A process's events, kept in blocks for later stages to read by device and time range."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 from uuid import uuid4
 
 import numpy as np
@@ -34,16 +36,31 @@ class Shelf:
         return path
 
 
+Fetch = Callable[[int, int], pl.DataFrame]
+"""A block's rows that touch a time range."""
+
+
 class _Block(NamedTuple):
     first: int
     last: int
-    held: pl.DataFrame | Path
+    held: pl.DataFrame | Path | Fetch
 
-    def load(self) -> pl.DataFrame:
-        if isinstance(self.held, pl.DataFrame):
-            return self.held
-        with self.held.open("rb") as file:
-            return pl.read_ipc(file)
+    def rows(self, start: int, end: int) -> pl.DataFrame:
+        if isinstance(self.held, Path):
+            with self.held.open("rb") as file:
+                rows = pl.read_ipc(file)
+        elif isinstance(self.held, pl.DataFrame):
+            rows = self.held
+        else:
+            return self.held(start, end)
+        if start <= self.first <= self.last <= end:
+            return rows
+        first, last = map(pl.col, _edges(rows))
+        return rows.filter(first <= end, last >= start)
+
+
+def _edges(table: pl.DataFrame) -> tuple[str, str]:
+    return ("time", "time") if "time" in table.columns else ("start", "end")
 
 
 class Blocks:
@@ -55,23 +72,20 @@ class Blocks:
         self.rows = 0
         for part in parts:
             self.empty = part.clear()
-            self._edges = ("time", "time") if "time" in part.columns else ("start", "end")
+            opening, closing = _edges(part)
             self.rows += len(part)
             # Nulls take no memory until they are read back from a file.
             part = part.drop(one.name for one in part if one.null_count() == len(one) > 0)
             for block in part.iter_slices(BLOCK_ROWS):
-                first, last = ints(block, self._edges[0]).min(), ints(block, self._edges[1]).max()
+                first, last = ints(block, opening).min(), ints(block, closing).max()
                 held = shelf.put(block, alone=len(block) == len(part))
                 self._blocks.append(_Block(int(first), int(last), held))
 
     def parts(self, start: int = -(2**62), end: int = 2**62) -> Iterator[pl.DataFrame]:
         """The rows that touch the time range, in at least one part."""
-        first, last = map(pl.col, self._edges)
         touching = [one for one in self._blocks if one.first <= end and one.last >= start]
         for block in touching:
-            rows = block.load()
-            if not start <= block.first <= block.last <= end:
-                rows = rows.filter(first <= end, last >= start)
+            rows = block.rows(start, end)
             if rows.width < self.empty.width:
                 own = rows.to_dict()
                 rows = pl.DataFrame(
@@ -80,6 +94,17 @@ class Blocks:
             yield rows
         if not touching:
             yield self.empty
+
+    def block(self, number: int, start: int, end: int) -> pl.DataFrame:
+        return self._blocks[number].rows(start, end)
+
+    def afar(self, fetch: Callable[[int, int, int], pl.DataFrame]) -> Self:
+        """The same table without its rows, which `fetch` gives as `block` would."""
+        other = copy(self)
+        other._blocks = [
+            one._replace(held=partial(fetch, number)) for number, one in enumerate(self._blocks)
+        ]
+        return other
 
     def read(self, start: int = -(2**62), end: int = 2**62) -> pl.DataFrame:
         return joined(self.parts(start, end))
@@ -116,6 +141,10 @@ class EventStore:
 
     def read(self, name: Table, start: int, end: int, device: int | None = None) -> pl.DataFrame:
         return joined(self.parts(name, start, end, device))
+
+    def afar(self, fetch: Callable[[Table, int, int, int], pl.DataFrame]) -> Self:
+        tables = {name: table.afar(partial(fetch, name)) for name, table in self.tables.items()}
+        return replace(self, tables=tables)
 
     def track(self, name: Table, start: int, end: int, device: int | None) -> Track:
         rows = self.read(name, start, end, device)

@@ -1,10 +1,10 @@
 """The CPU quotas over a process, in cgroup v1 or v2, and the pressure on its cores."""
 
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from tracelyzer._hosts.records import QuotaSample
-from tracelyzer._watch.reading import read
+from tracelyzer._system import cgroup_folders, read
 
 
 class Cgroups:
@@ -13,7 +13,7 @@ class Cgroups:
     def __init__(self, pid: int, proc: Path) -> None:
         self._membership, self._proc = proc / str(pid) / "cgroup", proc
         self._place = read(self._membership)
-        self._folders = _folders(self._place, read(proc / "self" / "mountinfo"))
+        self._folders = cgroup_folders("cpu", self._place, read(proc / "self" / "mountinfo"))
         places = [*(one / "cpu.pressure" for one in self._folders[:1]), proc / "pressure" / "cpu"]
         self._pressure = next((one for one in places if _stalled_us(one) is not None), None)
         self.unavailable = {
@@ -28,7 +28,10 @@ class Cgroups:
     def quotas(self) -> list[QuotaSample]:
         """Since the last call. Likewise the next."""
         if (place := read(self._membership)) not in ("", self._place):  # a launcher moved it
-            self._place, self._folders = place, _folders(place, read(self._proc / "self/mountinfo"))
+            self._place, self._folders = (
+                place,
+                cgroup_folders("cpu", place, read(self._proc / "self/mountinfo")),
+            )
         samples = []
         for folder in self._folders:
             if limit := _limit(folder):
@@ -43,25 +46,6 @@ class Cgroups:
             return None
         before, self._stalled = self._stalled, total
         return max(total - before, 0)
-
-
-def _folders(memberships: str, mounts: str) -> list[Path]:
-    """Its cgroup for the CPU, and those above. Where both versions exist, it is v1's."""
-    paths = {
-        "cgroup" if controllers else "cgroup2": PurePosixPath(path)
-        for controllers, path in re.findall(r"(?m)^\d+:([^:]*):(.*)", memberships)
-        if "cpu" in controllers.split(",") or not controllers
-    }
-    version = min(paths, default="")
-    for root, point, kind, options in re.findall(
-        r"(?m)^(?:\S+ ){3}(\S+) (\S+) .*? - (\S+) \S+ (\S+)", mounts
-    ):
-        holds_cpu = kind == "cgroup2" or "cpu" in options.split(",")
-        if kind == version and holds_cpu and paths[version].is_relative_to(root):
-            below = paths[version].relative_to(root)
-            if ".." not in below.parts and Path(point, below).is_dir():
-                return [Path(point, one) for one in (below, *below.parents)]
-    return []
 
 
 def _limit(folder: Path) -> tuple[int, int] | None:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tracelyzer._watch.reading import read
+from tracelyzer._system import read
 
 _IDLE, _IO_WAIT, _STOLEN, _GUEST = 3, 4, 7, 8
 """Places in a core's line. The guests' time, at the end, is already in the user's."""

@@ -7,7 +7,7 @@ from typing import Any
 import pynvml
 
 from tracelyzer._hosts.records import GpuFacts, GpuSample
-from tracelyzer._watch.reading import read
+from tracelyzer._system import read
 
 _THROTTLES = {"power cap": 0x4, "heat": 0x20 | 0x40, "hardware slowdown": 0x8 | 0x80}
 """The bits of nvml.h's reasons for a clock event, whose names differ between releases."""

@@ -14,10 +14,10 @@ import psutil
 
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._hosts.records import FORMAT, SIGNATURE, Header, Sample, parse_cores
+from tracelyzer._system import read
 from tracelyzer._watch.cgroups import Cgroups
 from tracelyzer._watch.cores import Cores
 from tracelyzer._watch.nvml import Gpus
-from tracelyzer._watch.reading import read
 from tracelyzer._watch.threads import Threads
 
 _PROC, _SYS = Path("/proc"), Path("/sys")

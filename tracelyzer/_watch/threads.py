@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tracelyzer._hosts.diagnosis import NO_DELAYS
 from tracelyzer._hosts.records import ThreadSample, parse_cores
-from tracelyzer._watch.reading import read
+from tracelyzer._system import read
 
 _WORTH_KEEPING, _WORTH_TICKING = 0.005, 0.05
 """Of a core, wanted."""

@@ -24,6 +24,8 @@ MOST_BYTES = 4_500_000
 MOST_RANKS = 64
 
 _MOST_HELPERS = 4
+_SPANS_READ = 2_000_000
+"""At once. Far more than are kept, so that the longest can be chosen."""
 _UNROUNDED_OPS = 100_000
 _ROUNDED_TICK_NS = 100
 _LEAST_WEIGHT = 1000
@@ -128,6 +130,8 @@ def _line(
     extent, part = source.aligned_extent, share
     cpu, gpu = source.causes()
     cpu = without_brief_launches(cpu)
+    if (spans := source.span_estimate) > _SPANS_READ:
+        part = min(part, (len(cpu) + len(gpu)) * _SPANS_READ / spans / MOST_EVENTS)
     near = within_reach([cpu, gpu], extent, anchors, max(int(part * MOST_EVENTS), _LEAST_QUOTA))
     events = source.read(cpu, gpu, near)
     threads = main_threads(events)

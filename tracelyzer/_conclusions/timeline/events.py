@@ -83,6 +83,12 @@ class Source:
         start, end = self.shift.apply(np.array(self.extent)).tolist()
         return start, end
 
+    @property
+    def span_estimate(self) -> float:
+        start, end = self.process.recorded
+        share = (self.extent[1] - self.extent[0]) / max(end - start, 1)
+        return self.process.store.tables["spans"].rows * min(share, 1)
+
     def causes(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The host's and the GPU's."""
         tables: list[Table | None] = ["host_activity", "ledger" if self.device != NONE else None]

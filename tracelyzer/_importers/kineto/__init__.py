@@ -1,6 +1,7 @@
 """Reads a PyTorch profiler (Kineto) trace into the common tables."""
 
 from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import product
 from typing import cast
@@ -15,33 +16,53 @@ from tracelyzer._importers.kineto.header import base_time
 from tracelyzer._importers.kineto.merged import as_merged, split_merged
 from tracelyzer._importers.kineto.pairs import with_ends
 from tracelyzer._importers.kineto.processes import build_process, describe
+from tracelyzer._importers.kineto.sharing import Sharing
 from tracelyzer._intervals import NONE
 from tracelyzer._limits import Limits
 from tracelyzer._tables import Damage, Process, ints
+from tracelyzer._workers import Workers
 
+_ALONE = nullcontext()
 _WORK = ("spans", "calls", "gpu_ops")
 _ZERO_IS_FAR_NS = 60 * 10**9
 
 
 def read_kineto(
-    stream: Readable, label: str, limits: Limits, piece_bytes: int = PIECE_BYTES
+    stream: Readable,
+    label: str,
+    limits: Limits,
+    piece_bytes: int = PIECE_BYTES,
+    helpers: AbstractContextManager[Workers | None] = _ALONE,
 ) -> list[Process]:
+    """The `helpers` are let go once the first document is decoded, to free their memory."""
     processes: list[Process] = []
     cut = False
     for document in documents(stream, Event, limits, piece_bytes):
-        found = _read_document(document, label, refuse_empty=not processes)
+        with helpers as workers:
+            columns = _collect(document, Sharing(workers, limits) if workers else None)
+        helpers = _ALONE
+        found = _processes(document, columns, label, refuse_empty=not processes)
         cut |= document.damage.cut and not found
         processes += found
     processes[-1].damage.cut |= cut
     return processes
 
 
-def _read_document(document: Document[Event], label: str, refuse_empty: bool) -> list[Process]:
-    columns, damage = EventColumns(), document.damage
+def _collect(document: Document[Event], sharing: Sharing | None) -> EventColumns:
+    columns = EventColumns()
     for events in document:
         if document.is_bare and events and not (columns.role_counts.any() or events[0].ph):
             raise NotATraceError("is not a list of trace events")
         columns.add(events)
+        if sharing:
+            sharing.go_on(document, columns)
+    return columns
+
+
+def _processes(
+    document: Document[Event], columns: EventColumns, label: str, refuse_empty: bool
+) -> list[Process]:
+    damage = document.damage
     damage.repaired += columns.repaired
     dropped: Counter[str] = Counter()
     signatures = columns.signatures()

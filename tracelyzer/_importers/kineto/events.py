@@ -21,6 +21,7 @@ from tracelyzer._importers.json_repair import repaired_value
 from tracelyzer._importers.kineto.shapes import SHAPED_OPERATORS
 from tracelyzer._importers.numbers import integer
 from tracelyzer._intervals import NONE, Floats, Ints
+from tracelyzer._tables import conform
 
 Id = int | float | str | None
 
@@ -157,11 +158,15 @@ class _Signatures(dict[_Spelling, int]):
         role = _role(phase, (category or "").lower(), name, pid)
         if role is Role.PYTHON and not name.isprintable():
             name = _with_separators(name)
-        signature = Signature(role, name, _id(pid), _id(tid), _EDGES.get(phase, 0))
-        number = self[spelling] = self.numbers.setdefault(signature, len(self.numbers))
+        edge = _EDGES.get(phase, 0)
+        number = self[spelling] = self.number(Signature(role, name, _id(pid), _id(tid), edge))
+        return number
+
+    def number(self, signature: Signature) -> int:
+        number = self.numbers.setdefault(signature, len(self.numbers))
         if number == len(self.roles):
-            self.roles.append(role)
-            self.is_edge.append(phase in _EDGES)
+            self.roles.append(signature.role)
+            self.is_edge.append(bool(signature.edge))
         return number
 
 
@@ -218,6 +223,11 @@ class _Table:
         if self._rows >= _ROWS_A_PART:
             self._close_part()
 
+    def extend(self, part: pl.DataFrame) -> None:
+        if self._columns:
+            self._close_part()
+        self._parts.append(part)
+
     def _close_part(self) -> None:
         part = [
             pl.Series(name, np.concatenate([one[name] for one in self._columns]))
@@ -259,6 +269,15 @@ def _column(name: str, values: Sequence[object], kind: type) -> pl.Series:
         return pl.Series(name, values, dtype).cast(kept)
 
 
+class Collected(NamedTuple):
+    """Some events' columns, with rows and signatures numbered by themselves."""
+
+    tables: list[pl.DataFrame]
+    signatures: list[Signature]
+    role_counts: Ints
+    repaired: int
+
+
 class EventColumns:
     """Every table has `row`, `signature`, `start` and `end`. `start` is NONE without a time."""
 
@@ -279,6 +298,7 @@ class EventColumns:
             "names": _Table([Role.PROCESS_NAME], _PROCESS_NAME),
         }
         self._edges = _Table([], {})
+        self._all = [*self._tables.values(), self._edges]
         self.add([])
 
     def add(self, events: list[Event]) -> None:
@@ -300,6 +320,22 @@ class EventColumns:
         is_edge = np.array(self._signatures.is_edge, np.uint8)[signature]
         self._edges.add(events, np.flatnonzero(is_edge), columns)
 
+    def collected(self) -> Collected:
+        tables = [table.finish() for table in self._all]
+        return Collected(tables, list(self._signatures.numbers), self.role_counts, self.repaired)
+
+    def extend(self, more: Collected) -> None:
+        """With the events that come next, as another process collected them."""
+        numbers = pl.Series(list(map(self._signatures.number, more.signatures)), dtype=pl.Int32)
+        first = int(self.role_counts.sum())
+        self.role_counts += more.role_counts
+        self._all[0].repaired += more.repaired
+        for table, part in zip(self._all, more.tables, strict=True):
+            moved = part.with_columns(
+                part["row"] + first, signature=numbers.gather(part["signature"])
+            )
+            table.extend(conform(moved, moved.schema))
+
     @property
     def repaired(self) -> int:
         return sum(table.repaired for table in self._tables.values())
@@ -320,6 +356,7 @@ class EventColumns:
 def _nanoseconds(microseconds: Floats) -> Ints:
     # Whole and fraction apart: float64 is too coarse for nanoseconds since 1970.
     usable = np.abs(microseconds) < _MAX_MICROSECONDS
-    fraction, whole = np.modf(np.where(usable, microseconds, 0))
-    exact = whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64)
+    microseconds = np.where(usable, microseconds, 0)
+    whole = microseconds.astype(np.int64)
+    exact = whole * 1000 + np.rint((microseconds - whole) * 1000).astype(np.int64)
     return np.where(usable, exact, NONE)

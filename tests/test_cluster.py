@@ -1,0 +1,99 @@
+"""A real Ray cluster gives the result of a local run."""
+
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import tracelyzer
+from tests import ray_cluster
+from tests.conftest import ROOT
+from tests.reading import warnings
+from tracelyzer import _cluster, _pipeline
+from tracelyzer._options import Options
+
+SAMPLE = ROOT / "sample_traces" / "simulated-starved-rank"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": ROOT}
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        subprocess.Popen([sys.executable, "-m", "tests.ray_cluster"], **pipes) as head,
+    ):
+        for name, value in ray_cluster.ENVIRONMENT.items():
+            patch.setenv(name, value)
+        head.address = next(line for line in head.stdout if line.startswith("address")).split()[1]
+        assert head.address.startswith("127.0.0.1:")
+        before = folders()
+        yield head
+        assert folders() == before
+        head.stdin.close()
+        head.wait()
+
+
+def folders():
+    return set(Path(tempfile.gettempdir()).glob("tracelyzer-" + "?" * 32))
+
+
+def kill_workers(cluster):
+    children = psutil.Process(cluster.pid).children(recursive=True)
+    workers = [one for one in children if one.status() != psutil.STATUS_ZOMBIE]
+    workers = [one for one in workers if " ".join(one.cmdline()).startswith("ray::Node")]
+    assert len(workers) == 2
+    for worker in workers:
+        worker.kill()
+
+
+def test_the_command_writes_the_same_files(cluster, tmp_path):
+    for name, options in (("here", []), ("there", ["--ray", cluster.address])):
+        outputs = ["-o", tmp_path / f"{name}.html", "--perfetto", tmp_path / f"{name}.json"]
+        command = [sys.executable, "-m", "tracelyzer", "analyze", SAMPLE.name, *outputs, *options]
+        subprocess.run(command, cwd=SAMPLE.parent, check=True, capture_output=True)
+    for kind in ("html", "json"):
+        assert (tmp_path / f"here.{kind}").read_bytes() == (tmp_path / f"there.{kind}").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["torch/vllm-pp2-partial", "nsys/ddp-2rank.sqlite.gz"])
+def test_real_traces(cluster, real_traces, name):
+    path = real_traces / name
+    assert tracelyzer.analyze(path, ray=cluster.address) == tracelyzer.analyze(path)
+
+
+@pytest.mark.parametrize(("files_read", "shared_disk"), [(1, True), (4, True), (4, False)])
+def test_workers_are_killed_part_way(cluster, monkeypatch, files_read, shared_disk):
+    def progress(done, _):
+        if done == files_read:
+            kill_workers(cluster)
+
+    if not shared_disk:  # the nodes see another file at that path
+        monkeypatch.setattr(_cluster, "stamp", lambda path: (path.stat().st_size, 0))
+        monkeypatch.setattr(_cluster, "_CHUNK_BYTES", 10_000)
+    result = _pipeline.run_analysis([SAMPLE], Options(jobs=2, ray=cluster.address), progress)
+    assert result == tracelyzer.analyze(SAMPLE)
+
+
+def test_a_bad_file_is_named_and_the_rest_analysed(cluster, tmp_path):
+    (bad := tmp_path / "bad.json").write_text('{"traceEvents": []}')
+    result = tracelyzer.analyze([SAMPLE, bad], ray=cluster.address)
+    assert "bad.json: nothing was recorded" in warnings(result)["skipped_file"]
+    assert result.verdict.culprit_ranks == [2]
+
+
+def test_an_address_where_nothing_listens(command):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        ended = command("analyze", SAMPLE, "--ray", f"127.0.0.1:{unheard.getsockname()[1]}")
+    assert (ended.exit_code, "cannot join the Ray cluster" in ended.stderr) == (1, True)
+    assert "HOST:PORT" in command("analyze", SAMPLE, "--ray", "local").stderr
+    assert not list(Path().iterdir())
+
+
+def test_without_ray(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert "install tracelyzer[ray]" in command("analyze", SAMPLE, "--ray", "auto").stderr
