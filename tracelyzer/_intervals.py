@@ -1,6 +1,7 @@
 """Arithmetic on half-open time intervals, as whole columns of int64 nanoseconds."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -84,6 +85,9 @@ class Track:
             times = np.append(_DAWN, np.stack([start, end], axis=1))
             return cls(times, np.append(NONE, np.tile([value, NONE], len(start))))
         if (end[:-1] <= start[1:]).all() and (start < end).all():  # in order and apart
+            if (end[:-1] == start[1:]).all():
+                times = np.concatenate([[_DAWN], start, end[-1:]])
+                return cls.compact(times, np.concatenate([[NONE], value, [NONE]]))
             times, values = np.full((2, 2 * len(start) + 1), [[_DAWN], [NONE]])
             times[1::2], times[2::2], values[1::2] = start, end, value
             lasts = np.append(times[:-1] < times[1:], True)
@@ -91,7 +95,7 @@ class Track:
         order = _outermost_first(start, end)
         values = value[order]
         start, end = start[order], end[order]
-        times, begun = _merged(start, end)
+        times, (begun, _) = _merged(start, end)
         owner = begun - 1
         outlives = _previous_greater(end)
         closed = np.flatnonzero(end[owner] <= times)
@@ -114,7 +118,10 @@ class Track:
     @classmethod
     def compact(cls, times: Ints, values: Ints) -> Self:
         changes = np.append(True, values[1:] != values[:-1])
-        return cls(times[changes], values[changes])
+        if changes.all():
+            return cls(times, values)
+        kept = np.flatnonzero(changes)  # faster than a mask, for two columns
+        return cls(times[kept], values[kept])
 
     @property
     def _is_silent(self) -> bool:
@@ -125,13 +132,19 @@ class Track:
 
     def over(self, *beneath: "Track") -> "Track":
         """Fill the silent parts of this track from the others, in order."""
-        top, *layers = [one for one in (self, *beneath) if not one._is_silent] or [self]
-        times = distinct(top.times, *(layer.times for layer in layers))
-        values = top.at(times)
-        for layer in layers:
-            silent = values == NONE
-            values[silent] = layer.at(times[silent])
-        return self.compact(times, values)
+        layers = [one for one in (self, *beneath) if not one._is_silent] or [self]
+        while len(layers) > 1:  # the smallest neighbours first, so that large ones merge seldom
+            sizes = [len(a.times) + len(b.times) for a, b in pairwise(layers)]
+            first = sizes.index(min(sizes))
+            layers[first : first + 2] = [layers[first]._over(layers[first + 1])]
+        return self.compact(layers[0].times, layers[0].values)
+
+    def _over(self, other: "Track") -> "Track":
+        times, above, below = self.times, self.values, other.values
+        if len(other.times) > 1:
+            times, (ours, theirs) = _merged(times, other.times)
+            above, below = above[ours - 1], below[theirs - 1]
+        return Track(times, np.where(above == NONE, below, above))
 
     def cut(self, start: Ints, end: Ints) -> Pieces:
         """Split each interval wherever the track changes."""
@@ -188,13 +201,14 @@ def _outermost_first(start: Ints, end: Ints) -> Ints:
     return order
 
 
-def _merged(start: Ints, end: Ints) -> tuple[Ints, Ints]:
-    """All the times in order, and how many of the starts are not after each."""
-    times = np.concatenate([start, end])
+def _merged(first: Ints, second: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
+    """All the times in order, and how many of the first and of the second are not after each."""
+    times = np.concatenate([first, second])
     order = np.argsort(times, kind="stable")
     times = times[order]
     lasts = np.flatnonzero(np.append(times[1:] != times[:-1], True))
-    return times[lasts], np.cumsum(order < len(start), dtype=np.int64)[lasts]
+    of_first = np.cumsum(order < len(first), dtype=np.int64)[lasts]
+    return times[lasts], (of_first, lasts + 1 - of_first)
 
 
 def _previous_greater(values: Ints) -> Ints:

@@ -6,14 +6,14 @@ strings are fetched only by the ids that events refer to.
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from tracelyzer._errors import NotATraceError, TraceError
-from tracelyzer._importers.nsight.fetching import connected, read_columns
+from tracelyzer._importers.nsight.fetching import read_columns
 from tracelyzer._tables import conform, looked_up
 
 CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -25,8 +25,8 @@ _OWNERS = ("process", "thread")
 
 
 class Export:
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        self._connection, self._path = connection, path
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
         names = self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
         self.tables: set[str] = {name for (name,) in names}
 
@@ -51,7 +51,7 @@ class Export:
             derived = {"process": number // (1 << ID_BITS), "thread": number % (1 << ID_BITS)}
         if not stored:
             return pl.DataFrame(schema=schema)
-        rows = read_columns(self._connection, self._path, table, stored, where)
+        rows = read_columns(self._connection, table, stored, where)
         return conform(rows.with_columns(**derived), pl.Schema(schema))
 
     def strings(self, ids: pl.Series) -> pl.DataFrame:
@@ -76,9 +76,12 @@ class Export:
 def open_export(path: Path) -> Iterator[Export]:
     """Whatever SQLite raises while the export is read becomes a TraceError."""
     _refuse_cut_short(path)
+    # As immutable, it needs no lock and no journal, so nothing is written beside it.
+    address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     try:
-        with connected(path) as connection:
-            export = Export(connection, path)
+        with closing(sqlite3.connect(address, uri=True)) as connection:
+            connection.text_factory = lambda text: text.decode(errors="replace")
+            export = Export(connection)
             if export.tables.isdisjoint(_OWN_TABLES):
                 raise NotATraceError("is an SQLite database, but not an Nsight Systems export")
             yield export

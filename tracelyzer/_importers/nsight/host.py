@@ -4,6 +4,7 @@ import polars as pl
 
 from tracelyzer import _tables
 from tracelyzer._importers.nsight.database import CUPTI, Export
+from tracelyzer._tables import first_known, looked_up
 
 _PLACE = "process thread start end"
 _RUNTIME_AND_DRIVER = [0, 1]
@@ -36,10 +37,10 @@ def read_ranges(export: Export) -> pl.DataFrame:
         _RANGES if "eventType" in columns else "1",
     )
     for column, number in (("text", "textId"), ("jsonText", "jsonTextId")):
-        stored = export.strings(ranges[number])
-        ranges = ranges.join(stored, left_on=number, right_on="id", how="left")
-        ranges = ranges.with_columns(pl.coalesce(column, "name")).drop("name", number)
-    text = pl.col("text").fill_null("(no name)")
+        stored = looked_up(ranges, number, export.strings(ranges[number]).rename({"id": number}))
+        ranges = ranges.with_columns(first_known(ranges[column], stored["name"])).drop(number)
+    ranges = ranges.with_columns(pl.col("text").cast(pl.Categorical).fill_null("(no name)"))
+    text = pl.col("text").cast(pl.String)
     layer = (
         pl.when(text.is_in([_GIL_WAIT, _GIL_HELD]))
         .then(pl.lit("gil"))
@@ -47,12 +48,16 @@ def read_ranges(export: Export) -> pl.DataFrame:
         .then(pl.lit("operator"))
         .otherwise(pl.lit("annotation"))
     )
-    return ranges.select(
-        *_PLACE.split(),
+    described = ranges.select(pl.col("text").unique()).with_columns(
         layer=layer.cast(_tables.LAYER),
         name=text.str.replace(_OPERATOR_SUFFIX, "").cast(pl.Categorical),
-        payload=pl.when(text.str.starts_with("nccl")).then("jsonText"),
+        of_nccl=text.str.starts_with("nccl"),
     )
+    ranges = ranges.hstack(looked_up(ranges, "text", described))
+    payload = (
+        pl.when("of_nccl").then("jsonText") if ranges["jsonText"].count() else pl.col("jsonText")
+    )
+    return ranges.select(*_PLACE.split(), "layer", "name", payload=payload)
 
 
 def read_system_spans(export: Export) -> pl.DataFrame:

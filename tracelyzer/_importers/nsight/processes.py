@@ -16,7 +16,7 @@ from tracelyzer._importers.nsight.metadata import GpuTable, launcher_ranks, read
 from tracelyzer._importers.nsight.metrics import read_metrics
 from tracelyzer._importers.numbers import MAX_TIME_NS
 from tracelyzer._knowledge import KERNEL_CLASSES
-from tracelyzer._tables import Origin, Process, Profiler, Remark, conform, ints
+from tracelyzer._tables import Origin, Process, Profiler, Remark, conform, ints, ordered
 
 _NSIGHT = Profiler(
     "Nsight Systems",
@@ -102,20 +102,16 @@ class _Reader:
         return [busiest]
 
     def process(self, number: int) -> Process:
-        ops, calls, spans = self._ops[number], self._calls[number], self._spans[number]
+        ops, calls, spans = (one.pop(number) for one in (self._ops, self._calls, self._spans))
         ranges, pid = self._nccl[number], number % (1 << ID_BITS)
         gpus = self._gpus.of(number, ops["device"].unique().sort().to_list())
         membership = nccl.membership(ranges)
         if membership.unnamed:
             self.unnamed_ranks[pid] = membership.unnamed
-        stated = nccl.stated_collectives(ranges, calls, ops)
-        ops = ops.join(stated, "correlation", "left", suffix="_stated")
-        ops = ops.with_columns(
-            bytes=pl.coalesce("bytes", "bytes_stated"),
-            flops=None,
-            operand_bytes=None,
-            element_bytes=None,
-        )
+        if len(ranges):
+            stated = nccl.stated_collectives(ranges, calls, ops)
+            ops = ops.join(stated, "correlation", "left", suffix="_stated")
+            ops = ops.with_columns(bytes=pl.coalesce("bytes", "bytes_stated"))
         devices = pl.DataFrame(
             {"device": list(gpus), "gpu": [one.id for one in gpus.values()]},
             {"device": pl.Int64, "gpu": pl.Int64},
@@ -136,8 +132,8 @@ class _Reader:
                 gpu_addresses={device: one.address for device, one in gpus.items() if one.address},
             ),
             recorded=self._recorded(ops, calls, relevant),
-            gpu_ops=conform(ops, _tables.GPU_OPS).sort("start", "correlation", "end", "stream"),
-            calls=conform(calls, _tables.CALLS).sort("start", "correlation"),
+            gpu_ops=ordered(conform(ops, _tables.GPU_OPS), "start", "correlation", "end", "stream"),
+            calls=ordered(conform(calls, _tables.CALLS), "start", "correlation"),
             spans=conform(relevant, _tables.SPANS),
             stream_waits=conform(self._stream_waits[number], _tables.STREAM_WAITS),
             counters=conform(self._metrics.join(devices, "gpu"), _tables.COUNTERS).drop_nulls(),
@@ -162,6 +158,9 @@ class _ByProcess:
 
     def __getitem__(self, number: int) -> pl.DataFrame:
         return self._parts.get((number,), self._empty)
+
+    def pop(self, number: int) -> pl.DataFrame:
+        return self._parts.pop((number,), self._empty)
 
 
 def _with_ranks(
