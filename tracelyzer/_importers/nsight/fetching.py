@@ -57,10 +57,11 @@ def _batch(connection: sqlite3.Connection, source: str, schema: _Schema) -> pl.D
 
 
 def _texts(connection: sqlite3.Connection, value: str, source: str, rows: int) -> pl.Series:
-    query = f"SELECT group_concat(ifnull({value}, ?), ?) {source}"
-    joined = pl.Series(connection.execute(query, (_NO_TEXT, _APART)).fetchone())
-    if len(texts := joined.str.split(_APART).explode()) == rows:
-        return texts.replace(_NO_TEXT, None)
+    query = f"SELECT count({value}), group_concat(ifnull({value}, ?), ?) {source}"
+    count, joined = connection.execute(query, (_NO_TEXT, _APART)).fetchone()
+    texts = pl.Series([joined or ""]).str.split(_APART).explode().replace(_NO_TEXT, None)
+    if (len(texts), texts.count()) == (rows, count):  # no text holds one of our marks
+        return texts
     return pl.Series([text for (text,) in connection.execute(f"SELECT {value} {source}")])
 
 
