@@ -19,9 +19,8 @@ ROWIDS = st.integers(-(2**40), 2**40)
 @given(st.dictionaries(ROWIDS, st.tuples(NUMBERS, TEXTS, st.booleans())), st.integers(1, 6))
 def test_any_rows_in_any_batches(encoding, rows, batch):
     database = sqlite3.connect(":memory:")
-    database.executescript(
-        f"PRAGMA encoding = '{encoding}'; CREATE TABLE t (n, text, kept); CREATE INDEX i ON t (kept, n)"
-    )
+    database.execute(f"PRAGMA encoding = '{encoding}'")
+    database.executescript("CREATE TABLE t (n, text, kept); CREATE INDEX i ON t (kept, n)")
     values = [(rowid, *row) for rowid, row in rows.items()]
     database.executemany("INSERT INTO t (rowid, n, text, kept) VALUES (?, ?, ?, ?)", values)
     plain = "SELECT CAST(n AS INTEGER), CAST(text AS TEXT) FROM t WHERE kept = 1 ORDER BY rowid"
