@@ -1,9 +1,11 @@
 """A real Ray cluster gives the result of a local run."""
 
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -83,6 +85,24 @@ def test_a_bad_file_is_named_and_the_rest_analysed(cluster, tmp_path):
     result = tracelyzer.analyze([SAMPLE, bad], ray=cluster.address)
     assert "bad.json: nothing was recorded" in warnings(result)["skipped_file"]
     assert result.verdict.culprit_ranks == [2]
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 1), (signal.SIGTERM, -15)])
+def test_a_stop_while_a_node_reads_leaves_nothing(cluster, tmp_path, number, status):
+    (report := tmp_path / "a.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report")
+    (nsys := tmp_path / "nsys").write_text(f"#!/bin/sh\ntouch {tmp_path}/begun\nexec sleep 20\n")
+    nsys.chmod(0o755)
+    before = folders()
+    command = [sys.executable, "-m", "tracelyzer", "analyze", report, "--nsys", nsys]
+    with subprocess.Popen(
+        [*command, "--ray", cluster.address], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+    ) as running:
+        while not (tmp_path / "begun").exists() and running.poll() is None:
+            time.sleep(0.1)
+        assert folders() > before
+        running.send_signal(number)
+        assert running.stderr.read().strip() in ("", "Aborted!")
+    assert (running.returncode, folders()) == (status, before)
 
 
 def test_an_address_where_nothing_listens(command):

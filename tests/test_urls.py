@@ -1,13 +1,13 @@
 """Inputs on a real S3 server and a web server, both on loopback."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
 import threading
 import time
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import s3fs
@@ -97,19 +97,55 @@ def test_a_wrong_key_is_not_taken_for_a_missing_file(store, monkeypatch):
         tracelyzer.analyze(f"s3://runs/{SAMPLE.name}")
 
 
-def test_a_signed_link_leaves_no_signature_in_the_result():
-    handler = partial(SimpleHTTPRequestHandler, directory=SAMPLES)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+def test_odd_names(store):
+    for rank, path in enumerate(sorted(SAMPLE.iterdir())):
+        store.pipe_file(f"runs/a[1]/n::{rank} %41#é", path.read_bytes())
+    assert essence(tracelyzer.analyze("s3://runs/a[1]")) == essence(tracelyzer.analyze(SAMPLE))
+
+
+class Links(BaseHTTPRequestHandler):
+    """/get?rank=N&signature=... gives a file, if the link is as it was signed."""
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        found = re.fullmatch(r"/get\?rank=(\d)&signature=SECRET//%2F/", self.path)
+        self.send_response(200 if found else 404 if "absent" in self.path else 403)
+        self.end_headers()
+        if found:
+            path = SAMPLE / f"rank{found[1]}.json.gz"
+            self.wfile.write(path.read_bytes() if path.exists() else b"a log")
+
+
+@pytest.fixture(scope="module")
+def web():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Links) as server:
         threading.Thread(target=server.serve_forever).start()
-        try:
-            top = f"http://me:SECRET@127.0.0.1:{server.server_port}"
-            names = [f"{SAMPLE.name}/rank2.json.gz", "README.md"]
-            result = tracelyzer.analyze(f"{top}/{name}?signature=SECRET" for name in names)
-        finally:
-            server.shutdown()
-    assert essence(result) == essence(tracelyzer.analyze(SAMPLE / "rank2.json.gz"))
-    assert "README.md" in warnings(result)["skipped_file"]
+        yield f"http://me:SECRET@127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_signed_links_leave_no_signature_in_the_result(web):
+    result = tracelyzer.analyze(f"{web}/get?rank={n}&signature=SECRET//%2F/" for n in range(5))
+    assert essence(result) == essence(tracelyzer.analyze(SAMPLE))
+    assert "get: is not JSON" in warnings(result)["skipped_file"]
     assert "SECRET" not in result.to_json()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("absent", "no such file"), ("expired", "403")])
+def test_a_refusal_is_told_from_a_missing_file(web, command, name, cause):
+    message = command("analyze", f"{web}/{name}?signature=SECRET#SECRET").stderr
+    assert cause in message
+    assert "SECRET" not in message
+
+
+def test_outputs_and_saved_results_are_local(command):
+    assert "outputs are local" in command("analyze", SAMPLE, "-o", "s3://runs/a.html").stderr
+    assert (
+        "s3://runs/a.json: a saved result must be" in command("report", "s3://runs/a.json").stderr
+    )
+    assert command("analyze", SAMPLE.as_uri()).exit_code == 0
 
 
 def test_an_unknown_protocol(command):

@@ -10,6 +10,7 @@ from pathlib import Path
 from tracelyzer._capture import capture
 from tracelyzer._errors import TraceError
 from tracelyzer._limits import Limits
+from tracelyzer._locations import as_path
 from tracelyzer._options import Options, Selection
 from tracelyzer._result import Result
 from tracelyzer._version import __version__
@@ -54,4 +55,4 @@ def analyze(
         limits=Limits.parse(limits or {}),
         ray=ray,
     )
-    return run_analysis([Path(path) for path in inputs], options, lambda done, total: None)
+    return run_analysis(list(map(as_path, inputs)), options, lambda done, total: None)

@@ -13,6 +13,10 @@ class NeedsConverterError(TraceError):
     """The file may be sound, but no program here can convert it."""
 
 
+class UnreachableError(TraceError):
+    """The file may be sound, but this machine cannot fetch it."""
+
+
 class LimitError(TraceError):
     """The file is beyond one of the limits."""
 

@@ -9,6 +9,7 @@ import msgspec
 
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._importers import shown
+from tracelyzer._locations import url_of
 from tracelyzer._packing import COLLECTIVE_COLUMNS, EVENT_COLUMNS, unpack
 from tracelyzer._result import SCHEMA_VERSION, Result, Timeline
 
@@ -30,6 +31,8 @@ def saved_name(path: Path) -> str:
 
 
 def load_result(path: Path) -> Result:
+    if url_of(path):
+        raise TraceError(f"{shown(path)}: a saved result must be downloaded first")
     try:
         return _decode(_document(path.read_bytes()))
     except OSError as error:

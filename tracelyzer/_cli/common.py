@@ -12,14 +12,22 @@ import click
 
 from tracelyzer._errors import TraceError
 from tracelyzer._limits import Limits
+from tracelyzer._locations import as_path, url_of
 from tracelyzer._options import PHASES
 from tracelyzer._text import printable
+
+
+class _InputPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return as_path(value)
 
 
 class _OutputPath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if str(value).endswith(("/", os.sep)):
             self.fail(f"{printable(str(value))} is a folder; give a file's name.", param, ctx)
+        if url_of(as_path(value)):
+            self.fail("outputs are local files, not URLs.", param, ctx)
         return super().convert(value, param, ctx)
 
 
@@ -38,7 +46,7 @@ def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Li
 
 
 _GATE_FAILED = 3
-INPUT = click.Path(readable=False, path_type=Path)
+INPUT = _InputPath()
 OUTPUT = _OutputPath(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
 OUTPUT_OPTIONS = [
     click.option(

@@ -46,6 +46,7 @@ class _Cluster:
         # A server may hold every core in Ray's books, so none is reserved.
         kind = ray.remote(
             num_cpus=0,
+            max_concurrency=2,  # so that it can be closed while it reads
             max_restarts=_RESTARTS,
             max_task_retries=_RESTARTS,
             scheduling_strategy="SPREAD",

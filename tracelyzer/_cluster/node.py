@@ -11,7 +11,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tracelyzer._errors import TraceError
+from tracelyzer._errors import TraceError, UnreachableError
 from tracelyzer._process.store import Table
 from tracelyzer._reading import Outcome, Reader, Task
 from tracelyzer._version import __version__
@@ -50,6 +50,8 @@ class Node:
     def summaries(self, number: int, task: Task, mark: Stamp | None) -> Outcome:
         """Without their rows."""
         outcome = self._outcome(number, task, mark)
+        if isinstance(outcome, UnreachableError):
+            return UnreachableError(f"{outcome}, on a node of the Ray cluster")
         if isinstance(outcome, TraceError):
             return outcome
         return [replace(one, store=one.store.afar(_not_here)) for one in outcome]

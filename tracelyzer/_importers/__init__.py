@@ -35,7 +35,7 @@ def read_processes(
     `helpers` is how many worker processes to start for decoding JSON.
     """
     try:
-        with file.at_hand(scratch) as local:
+        with file.at_hand(scratch, options.limits) as local:
             if found.format is Format.JSON:
                 return _read_json(local, scratch, options, helpers)
             if found.format is Format.NSIGHT_EXPORT and not found.compressed:

@@ -14,8 +14,9 @@ from typing import Self
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._importers.content import Content
 from tracelyzer._importers.formats import Format, is_capture, sniff
-from tracelyzer._importers.urls import Remote, listed, url_of, without_secrets
+from tracelyzer._importers.urls import Remote, listed, top_name
 from tracelyzer._limits import Limits
+from tracelyzer._locations import as_path, url_of, without_secrets
 
 STDIN = Path("-")
 _EXTENSIONS = re.compile(
@@ -50,6 +51,8 @@ class InputFile:
     @property
     def capture(self) -> Path:
         """The same for a trace and its compressed or exported forms."""
+        if url := url_of(self.source):
+            return Path(without_extensions(url))
         return self.source.absolute().parent / without_extensions(self.source.name)
 
     def blamed(self, error: TraceError) -> TraceError:
@@ -68,11 +71,12 @@ class InputFile:
             yield Content(file, limits, allowance, self.layers)
 
     @contextmanager
-    def at_hand(self, scratch: Path) -> Iterator[Self]:
+    def at_hand(self, scratch: Path, limits: Limits) -> Iterator[Self]:
         """On this machine, for a while."""
         if not self.remote:
             yield self
             return
+        limits.check_unpacked(self.size, self.size)
         with TemporaryDirectory(dir=scratch) as folder:
             self.remote.download(copy := Path(folder, "download"))
             yield replace(self, path=copy, place=self.source, remote=None)
@@ -80,7 +84,7 @@ class InputFile:
 
 def shown(path: Path | str) -> str:
     """A path as text that can be encoded, whatever bytes it holds."""
-    if url := url_of(Path(path)):
+    if isinstance(path, Path) and (url := url_of(path)):
         path = without_secrets(url)
     return os.fsencode(path).decode(errors="replace")
 
@@ -133,7 +137,7 @@ def input_name(inputs: Sequence[Path]) -> str:
     if is_stdin(inputs[0]):
         return "stdin"
     if url := url_of(inputs[0]):
-        return without_extensions(_top(url)) or "trace"
+        return without_extensions(top_name(url)) or "trace"
     paths = [Path(os.path.realpath(p) if os.path.isdir(p) else p).absolute() for p in inputs]  # noqa: PTH112
     one_folder = len({path.parent for path in paths}) == 1
     path = Path(os.path.realpath(paths[0].parent)) if len(paths) > 1 and one_folder else paths[0]
@@ -142,11 +146,11 @@ def input_name(inputs: Sequence[Path]) -> str:
 
 def find_files(inputs: Sequence[Path]) -> list[InputFile]:
     """Every file among the inputs or below them, once."""
-    found: dict[str, InputFile] = {}
+    found: dict[str | Remote, InputFile] = {}
     for given in inputs:
         try:
             for file in _files_in(given):
-                found.setdefault(os.path.realpath(file.path), file)
+                found.setdefault(file.remote or os.path.realpath(file.path), file)
         except OSError as error:
             raise TraceError(f"{shown(error.filename or given)}: {os_reason(error)}") from None
     return list(found.values())
@@ -189,19 +193,14 @@ def _files_at(url: str) -> list[InputFile]:
         raise TraceError(f"{without_secrets(url)}: {error}") from None
     return [
         InputFile(
-            path=Path(without_secrets(remote.url)),
-            label=f"{_top(url)}/{below}".removesuffix("/"),
+            path=as_path(without_secrets(remote.url)),
+            label=f"{top_name(url)}/{below}".removesuffix("/"),
             named=not below,
             remote=remote,
         )
         for below, remote in found.items()
         if not any(map(is_clutter, below.split("/")))
     ]
-
-
-def _top(url: str) -> str:
-    """The last name before any pattern."""
-    return Path(re.split(r"[^/]*[*?[]", without_secrets(url))[0]).name
 
 
 def _walk(top: Path) -> Iterator[Path]:

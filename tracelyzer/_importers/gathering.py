@@ -28,6 +28,7 @@ _COMPRESSION_RATIO = 20  # typical of traces; only used to plan the work
 _OWN_OUTPUT = (
     "is tracelyzer's own output, not a trace; tracelyzer report opens a result or a report"
 )
+_SAVED_AFAR = "is tracelyzer's own output, which must be downloaded first"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ def gather(files: Sequence[InputFile], scratch: Path, limits: Limits) -> Gathere
             gathered[file] = file.blamed(error)
     usable = {file: one for file, one in gathered.items() if not _is(one, Format.OWN_OUTPUT)}
     own = (file for file in gathered if file.named)
-    return usable or {file: file.blamed(NotATraceError(_OWN_OUTPUT)) for file in own}
+    return usable or {
+        file: file.blamed(NotATraceError(_SAVED_AFAR if file.remote else _OWN_OUTPUT))
+        for file in own
+    }
 
 
 def _is(one: Found | TraceError, kind: Format) -> bool:

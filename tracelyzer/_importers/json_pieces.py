@@ -99,7 +99,9 @@ class Document(Generic[Event]):
             self._text.match(_END_OF_LIST, ahead=_KEY_BYTES)
         if not self._text.match(_A_DOCUMENT, ahead=_KEY_BYTES):
             self.is_last = True
-            self.damage.unfinished |= bool(_PHASE.search(self._text.data, self._text.at))
+            self._text.fill(_NEAR_BYTES)
+            near = self._text.data[self._text.at : self._text.at + _NEAR_BYTES]
+            self.damage.unfinished |= bool(_PHASE.search(near))
             self.damage.trailing_bytes = self._text.skip_rest()
 
     def segment(self, size: int) -> bytes:

@@ -1,9 +1,5 @@
-"""Inputs in object stores and on servers, through fsspec.
+"""Inputs in object stores and on web servers, through fsspec."""
 
-They travel as paths, which keep only one slash after the protocol.
-"""
-
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from tracelyzer._errors import TraceError
+from tracelyzer._errors import TraceError, UnreachableError
+from tracelyzer._locations import is_web, without_secrets
 
-_URL = re.compile(r"([a-z][a-z0-9]+):/(.+)", re.DOTALL)
-_WITHOUT_HOST = ("file", "local", "memory")
-_WEB = ("http", "https")
 _BLOCK_BYTES = 1 << 20
+_UNSTATED_BYTES = 50 << 20
+_NOT_FOUND = 404
+_FROM_PATTERN = r"(?s)[^/]*[*?[].*"
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,8 @@ class Remote:
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        with _reaching(self.url) as (system, name), system.open(name, **_blocks(self.url)) as file:
+        block = 0 if is_web(self.url) else _BLOCK_BYTES  # not every server can send a part
+        with _reaching(self.url) as (system, name), system.open(name, block_size=block) as file:
             yield cast(BinaryIO, file)
 
     def download(self, target: Path) -> None:
@@ -34,28 +32,15 @@ class Remote:
             system.get_file(name, str(target))
 
 
-def url_of(path: Path) -> str | None:
-    found = _URL.fullmatch(path.as_posix())
-    if not found or os.path.lexists(path):
-        return None
-    return f"{found[1]}://{'/' * (found[1] in _WITHOUT_HOST)}{found[2]}"
-
-
-def without_secrets(url: str) -> str:
-    """A password or a signature must not reach a report."""
-    bare = re.sub(r"^(\w+:/+)[^/]*@", r"\1", url)
-    return bare.partition("?")[0] if bare.partition(":")[0] in _WEB else bare
-
-
 def listed(url: str) -> dict[str, Remote]:
     """By the path below the URL, which is empty if it names a file. It may be a pattern."""
-    protocol = url.partition(":")[0]
     with _reaching(url) as (system, name):
-        if protocol in _WEB or system.isfile(name):
-            return {"": Remote(url, system.size(name) or 0)}
-        top = re.split(r"[^/]*[*?[]", name)[0].rstrip("/")
-        found = system.find(name, detail=True) if top == name else system.glob(name, detail=True)
-        base = re.split(r"[^/]*[*?[]", url)[0].rstrip("/")
+        if is_web(url) or system.isfile(name):
+            return {"": Remote(url, system.size(name) or _UNSTATED_BYTES)}
+        top, base, found = name, url, system.find(name, detail=True)
+        if not found and re.search(_FROM_PATTERN, name):
+            top, base = re.sub(_FROM_PATTERN, "", name), re.sub(_FROM_PATTERN, "", url)
+            found = system.glob(name, detail=True)
         sizes = {
             path.removeprefix(top).lstrip("/"): facts["size"] or 0
             for path, facts in sorted(found.items())
@@ -64,28 +49,32 @@ def listed(url: str) -> dict[str, Remote]:
         if not sizes:
             system.ls(name)  # which says why, where the others keep silent
             raise FileNotFoundError
-    return {below: Remote(f"{base}/{below}", size) for below, size in sizes.items()}
+    return {below: Remote(f"{base.rstrip('/')}/{below}", size) for below, size in sizes.items()}
 
 
-def _blocks(url: str) -> dict[str, int]:
-    """Not every web server can send a part of a file, so those are streamed."""
-    return {"block_size": 0 if url.partition(":")[0] in _WEB else _BLOCK_BYTES}
+def top_name(url: str) -> str:
+    """The last name before any pattern."""
+    bare = without_secrets(url)
+    return Path(bare if is_web(url) else re.sub(_FROM_PATTERN, "", bare)).name
 
 
 @contextmanager
 def _reaching(url: str) -> Iterator[tuple[Any, str]]:
     try:
-        from fsspec.core import url_to_fs
+        from fsspec.core import strip_protocol, url_to_fs
 
-        yield url_to_fs(url)
+        # A signature covers the link as it is written, and "::" would chain file systems.
+        options = {"encoded": url.isascii() and " " not in url} if is_web(url) else {}
+        yield url_to_fs(url.partition("::")[0], **options)[0], strip_protocol(url)
     except TraceError:
         raise
     except ImportError as error:
-        raise TraceError(
+        raise UnreachableError(
             f"cannot be opened ({error}); install tracelyzer[s3], or fsspec's package for the store"
         ) from None
-    except FileNotFoundError:
-        raise TraceError("no such file or folder") from None
     except Exception as error:  # each store's library has errors of its own
-        reason = re.sub(r"\w+://\S+", lambda one: without_secrets(one[0]), str(error))
-        raise TraceError(f"cannot be read ({reason or type(error).__name__})") from None
+        cause = (error.__cause__ if is_web(url) else None) or error
+        if isinstance(cause, FileNotFoundError) or getattr(cause, "status", 0) == _NOT_FOUND:
+            raise TraceError("no such file or folder") from None
+        reason = re.sub(r"\w+://\S*[^\s']", lambda one: without_secrets(one[0]), str(cause))
+        raise UnreachableError(f"cannot be read ({reason or type(cause).__name__})") from None
