@@ -120,8 +120,10 @@ def test_workers_follow_a_parent_that_is_killed_outright(place):
 
 
 def with_room_for(size, *words):
+    """Tables go to the disk at once, as those of a long trace do."""
+    code = "from tracelyzer import _cli, _pipeline; _pipeline.IN_MEMORY_BYTES = 0; _cli.main()"
     done = subprocess.run(
-        [*COMMAND, *words],
+        [sys.executable, "-c", code, *words],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
         capture_output=True,
         text=True,
