@@ -18,7 +18,7 @@ from tracelyzer._workers import started
 Task = tuple[InputFile, Found]
 Outcome = list[ProcessSummary] | TraceError
 
-IN_MEMORY_BYTES = 150 << 20
+IN_MEMORY_BYTES = 32 << 20
 """For all the event stores together. The rest goes to files."""
 _BYTES_A_WORKER = 100 << 20
 """A worker process takes about as long to start as this much takes to read."""

@@ -24,6 +24,10 @@ class Scope:
     tracks: list[Track]
     """For each worker, the step's number where time is selected, and elsewhere NONE."""
 
+    def steps_of(self, index: int) -> pl.DataFrame:
+        first, after = np.searchsorted(ints(self.steps, "worker"), [index, index + 1]).tolist()
+        return self.steps[first:after]
+
     def length(self, index: int) -> int:
         track = self.tracks[index]
         return int(np.diff(track.times)[track.values[:-1] != NONE].sum())
@@ -53,7 +57,7 @@ def find_scope(job: Job, window: Window, selection: Selection) -> Scope:
         whole = span_track(chosen, ints(chosen, "step")).over(rest)
         tracks.append(whole.within(np.array([low]), np.array([high])))
         numbered.append(table)
-    return Scope(pl.concat(numbered), tracks)
+    return Scope(pl.concat(numbered, rechunk=True), tracks)
 
 
 def _in_window(job: Job, window: Window, index: int) -> pl.DataFrame:

@@ -78,7 +78,7 @@ def tally(
         waiting = line.code == WAIT
         np.add.at(whole_wait, line.row[waiting], (line.end - line.start)[waiting])
 
-        step_times.append(_step_times(line, scope.steps.filter(worker=index)))
+        step_times.append(_step_times(line, scope.steps_of(index)))
 
         line, step = _selected(line, scope.tracks[index])
         length = line.end - line.start

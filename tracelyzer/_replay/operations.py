@@ -68,7 +68,7 @@ class Operations:
 
 def step_track(analysis: JobAnalysis, index: int) -> Track:
     """Of all a worker's steps, selected or not."""
-    steps = analysis.scope.steps.filter(worker=index)
+    steps = analysis.scope.steps_of(index)
     return span_track(steps, ints(steps, "step")).over(Track.constant(NO_STEP))
 
 

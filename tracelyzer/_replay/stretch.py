@@ -47,7 +47,9 @@ class Stretch:
         self._used = np.array([i for i in self._ops if not job.workers[i].unused], np.int64)
         self._marks: dict[int, tuple[Ints, Ints]] = {}
         steps = [self._add_marks(parts, index) for index in self._ops]
-        self._steps = pl.concat(steps).filter(pl.col("worker").is_in(self._used.tolist()))
+        self._steps = pl.concat(steps, rechunk=True).filter(
+            pl.col("worker").is_in(self._used.tolist())
+        )
         step_ends = self._step_ends()
         self._steps = self._steps.filter("selected")
 
@@ -139,9 +141,13 @@ class Stretch:
         """Returns the worker's steps, with the marks at which they `opened` and `closed`."""
         low, high = self._ops[index].low, self._ops[index].high
         start, end = pl.col("start"), pl.col("end")
-        steps = self._analysis.scope.steps.filter(end > low, start < high, worker=index).select(
-            *("worker", "step", "selected", start.clip(low), end.clip(None, high)),
-            whole=(start >= low) & (end <= high),
+        steps = (
+            self._analysis.scope.steps_of(index)
+            .filter(end > low, start < high)
+            .select(
+                *("worker", "step", "selected", start.clip(low), end.clip(None, high)),
+                whole=(start >= low) & (end <= high),
+            )
         )
         times = np.unique(np.concatenate([[low, high], ints(steps, "start"), ints(steps, "end")]))
         marks = parts.chains(times == low, times + self._analysis.job.offset(index))

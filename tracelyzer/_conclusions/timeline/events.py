@@ -187,11 +187,10 @@ class Source:
         return rows.filter(pieces.value != NONE)
 
     def _steps(self) -> pl.DataFrame:
-        steps = self.job.analysis.scope.steps
+        steps = self.job.analysis.scope.steps_of(NONE if self.index is None else self.index)
         phase = pl.when(pl.col("phase") != "unknown").then(pl.col("phase").cast(pl.String))
         name = pl.concat_str(pl.format("Step {}", "step"), phase, separator=", ", ignore_nulls=True)
-        own = pl.col("worker") == (NONE if self.index is None else self.index)
-        return steps.filter(own, self._inside).select(*_TIMES, name=name)
+        return steps.filter(self._inside).select(*_TIMES, name=name)
 
 
 def outermost_first(spans: pl.DataFrame, *then: str) -> pl.DataFrame:
