@@ -194,6 +194,14 @@ def test_an_nsys_that_fails_is_explained(no_nsys, tmp_path, said, words):
     assert refusal(report).endswith(" a.qdrep")
 
 
+def test_nothing_is_started_after_an_nsys_that_was_killed(no_nsys, tmp_path):
+    (report := tmp_path / "a.nsys-rep").write_bytes(REPORT_HEAD)
+    fake_nsys(tmp_path / "bin" / "nsys", "2025.1.1", "kill -9 $$")
+    fake_nsys(tmp_path / "nsight-2024.1" / "nsys", "2024.1.1", f"echo > '{tmp_path}/started'")
+    assert "nsys was killed, perhaps for lack of memory" in refusal(report)
+    assert not (tmp_path / "started").exists()
+
+
 def test_other_installs_are_tried_and_an_old_one_gets_no_new_option(no_nsys, export, tmp_path):
     (report := tmp_path / "a.nsys-rep").write_bytes(REPORT_HEAD)
     fake_nsys(tmp_path / "bin" / "nsys", "2021.1.1", "echo Version not supported; exit 1")

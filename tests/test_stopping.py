@@ -13,6 +13,7 @@ from tests.builder import write_all
 from tests.conftest import STORED
 from tests.rewriting import text_of, zipped
 from tests.simulator import Scenario, simulate
+from tracelyzer import _workers
 
 resource = pytest.importorskip("resource")
 COMMAND = [sys.executable, "-m", "tracelyzer"]
@@ -100,6 +101,17 @@ def test_ctrl_c_while_the_workers_start(place):
     os.killpg(running.pid, signal.SIGINT)
     assert finish(running) == (1, "Aborted!")
     assert_untouched(place)
+
+
+def test_a_program_that_a_dying_worker_started_is_stopped(tmp_path):
+    with pytest.raises(KeyboardInterrupt), _workers.started(1, tmp_path):  # noqa: PT012
+        late = subprocess.Popen(
+            [sys.executable, "-c", "input()", tmp_path / "a"], stdin=subprocess.PIPE
+        )
+        wait_for(lambda: psutil.Process(late.pid).cmdline())
+        raise KeyboardInterrupt
+    with late:
+        assert late.wait(120) == -signal.SIGKILL
 
 
 def test_a_killed_worker(place):

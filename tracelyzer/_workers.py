@@ -72,12 +72,12 @@ def started(count: int, folder: Path) -> Iterator[Workers]:
     try:
         yield Workers(pool, count)
     except loky.BrokenProcessPool:
-        _stop_programs(folder)
         raise TraceError(
             "a worker process died, perhaps for lack of memory; try again with --jobs 1"
         ) from None
     finally:
         pool.shutdown(kill_workers=True)
+        _stop_programs(folder)
 
 
 @contextmanager
@@ -117,7 +117,7 @@ def _follow(parent: int) -> None:
 
 
 def _stop_programs(folder: Path) -> None:
-    """The nsys of a dead worker is nobody's child, but names a file in our private folder."""
+    """The nsys of a dead or dying worker is nobody's child, but names a file in our folder."""
     import psutil
 
     for process in psutil.process_iter(["cmdline"]):

@@ -24,6 +24,7 @@ _INSTALLS = [
     "$CONDA_PREFIX/nsight-compute/*/host/target-linux-*/nsys",
     "$ProgramFiles/NVIDIA Corporation/Nsight Systems*/target-windows-*/nsys.exe",
 ]
+_KILLED = -9
 _TOO_OLD = re.compile(r"Version not supported|newer than your current version")
 _NOT_UNDERSTOOD = "ProtobufParseException"  # how some releases fail on a newer report
 _CUT_SHORT = re.compile(r"magic number mismatch|Section Table|Required section is absent")
@@ -85,6 +86,8 @@ def _run(*command: str | Path) -> tuple[bool, str]:
         )
     except OSError as error:
         return False, f"it did not start: {error.strerror}"
+    if done.returncode == _KILLED:  # another try would fare alike, or outlive a stopped analysis
+        raise TraceError("cannot be exported: nsys was killed, perhaps for lack of memory")
     return not done.returncode, done.stderr.strip() or done.stdout.strip()
 
 
