@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -103,15 +104,18 @@ def test_ctrl_c_while_the_workers_start(place):
     assert_untouched(place)
 
 
-def test_a_program_that_a_dying_worker_started_is_stopped(tmp_path):
-    with pytest.raises(KeyboardInterrupt), _workers.started(1, tmp_path):  # noqa: PT012
-        late = subprocess.Popen(
-            [sys.executable, "-c", "input()", tmp_path / "a"], stdin=subprocess.PIPE
-        )
-        wait_for(lambda: psutil.Process(late.pid).cmdline())
-        raise KeyboardInterrupt
-    with late:
-        assert late.wait(120) == -signal.SIGKILL
+def test_a_program_that_is_no_longer_a_workers_child_is_stopped(tmp_path):
+    """As is one that a worker starts in the instant before it is killed."""
+    with _workers.started(1, tmp_path) as workers:
+        started = workers.submit(subprocess.getoutput, "sleep 600 >/dev/null 2>&1 & echo $!")
+        orphan = psutil.Process(int(started.result()))
+
+    def has_ended():
+        with suppress(psutil.NoSuchProcess):
+            return orphan.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_for(has_ended)
 
 
 def test_a_killed_worker(place):

@@ -9,6 +9,7 @@ from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from tempfile import mkdtemp
 from typing import TypeVar
 
 from tracelyzer._errors import TraceError
@@ -62,12 +63,13 @@ def awaited(future: Future[Outcome]) -> Outcome:
 
 @contextmanager
 def started(count: int, folder: Path) -> Iterator[Workers]:
-    """`folder` is where the programs that they start write."""
+    """Each leads a process group, which holds the programs that it starts even once it is dead."""
     # Unlike multiprocessing, loky neither forks polars' threads nor imports the caller's script.
     import loky
 
+    register = Path(mkdtemp(dir=folder))
     pool = loky.ProcessPoolExecutor(
-        count, env=ONE_THREAD, initializer=_begin, initargs=(os.getpid(),)
+        count, env=ONE_THREAD, initializer=_begin, initargs=(os.getpid(), register)
     )
     try:
         yield Workers(pool, count)
@@ -77,7 +79,8 @@ def started(count: int, folder: Path) -> Iterator[Workers]:
         ) from None
     finally:
         pool.shutdown(kill_workers=True)
-        _stop_programs(folder)
+        for leader in register.iterdir():
+            _kill_group(int(leader.name))
 
 
 @contextmanager
@@ -96,8 +99,11 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _begin(parent: int) -> None:
+def _begin(parent: int, register: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(os, "setpgid"):
+        os.setpgid(0, 0)
+        (register / str(os.getpid())).touch()
     keep_freed_memory()
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
 
@@ -110,17 +116,11 @@ def _follow(parent: int) -> None:
         process = psutil.Process(parent)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             time.sleep(CHECK_S)
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.kill()
+    _kill_group(os.getpid())
     os._exit(1)
 
 
-def _stop_programs(folder: Path) -> None:
-    """The nsys of a dead or dying worker is nobody's child, but names a file in our folder."""
-    import psutil
-
-    for process in psutil.process_iter(["cmdline"]):
-        if any(word.startswith(f"{folder}{os.sep}") for word in process.info["cmdline"] or ()):
-            with suppress(psutil.Error):
-                process.kill()
+def _kill_group(leader: int) -> None:
+    if hasattr(os, "killpg"):
+        with suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)

@@ -86,7 +86,7 @@ def _run(*command: str | Path) -> tuple[bool, str]:
         )
     except OSError as error:
         return False, f"it did not start: {error.strerror}"
-    if done.returncode == _KILLED:  # another try would fare alike, or outlive a stopped analysis
+    if done.returncode == _KILLED:
         raise TraceError("cannot be exported: nsys was killed, perhaps for lack of memory")
     return not done.returncode, done.stderr.strip() or done.stdout.strip()
 
