@@ -6,13 +6,16 @@ import loky
 import pytest
 
 from tests.builder import write_all
+from tests.nsight_writer import Export
 from tests.rewriting import text_of
 from tests.simulator import Scenario, simulate
 from tests.test_replay import planted
 from tracelyzer import _capacity, _pipeline, _reading, analyze
 from tracelyzer._importers.kineto import sharing
 from tracelyzer._importers.kineto.events import EventColumns
+from tracelyzer._importers.nsight import fetching
 from tracelyzer._process import host, lanes, store
+from tracelyzer._workers import Workers
 
 BASE = Scenario(tp=2, steps=12)
 SCENARIOS = [replace(BASE, slow_hosts={1: 14}), planted(BASE, "collector")]
@@ -61,6 +64,16 @@ def test_a_file_shared_among_workers_gives_the_same_result(tmp_path, monkeypatch
     monkeypatch.setattr(EventColumns, "extend", lambda *both: taken.append(extend(*both)))
     assert analyze(path, jobs=2) == alone
     assert len(taken) > 2
+
+
+def test_an_export_shared_among_workers_gives_the_same_result(tmp_path, monkeypatch):
+    Export(*simulate(BASE).traces).write(path := tmp_path / "a.sqlite")
+    alone, shared, in_order = analyze(path, jobs=1), [], Workers.in_order
+    monkeypatch.setattr(_reading, "_WORTH_SHARING_BYTES", 1000)
+    monkeypatch.setattr(fetching, "BATCH_ROWS", 500)
+    monkeypatch.setattr(Workers, "in_order", lambda *all: shared.append(1) or in_order(*all))
+    assert analyze(path, jobs=2) == alone
+    assert shared
 
 
 @pytest.mark.parametrize(

@@ -72,4 +72,4 @@ def memory_for(task: Task) -> int:
 
 def _dwarfs_the_rest(task: Task, *others: Task) -> bool:
     rest = sum(found.size for _, found in others)
-    return task[1].format is Format.JSON and task[1].size > max(2 * rest, _WORTH_SHARING_BYTES)
+    return task[1].size > max(2 * rest, _WORTH_SHARING_BYTES)

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tracelyzer._intervals import NONE, Ints
+
+_SPARSEST = 4
 
 OP_KIND = pl.Enum(["kernel", "copy", "memset", "graph"])  # a graph recorded whole, without nodes
 ROUTE = pl.Enum(["host_to_device", "device_to_host", "on_device", "peer", "page_migration"])
@@ -183,13 +186,18 @@ class Process:
     damage: Damage = field(default_factory=Damage)
 
 
+def nulls(name: str, dtype: pl.DataType, length: int) -> pl.Series:
+    """They take no memory."""
+    return pl.Series(name, [None], dtype).new_from_index(0, length)
+
+
 def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """A column that the table lacks is null."""
 
     def converted(name: str, dtype: pl.DataType) -> pl.Series:
         column = table[name] if name in table.columns else None
         if column is None or column.null_count() == len(table):  # made anew, it takes no memory
-            return pl.Series(name, dtype=dtype).clear(len(table))
+            return nulls(name, dtype, len(table))
         return column if column.dtype == dtype else column.cast(dtype)
 
     return pl.DataFrame([converted(name, dtype) for name, dtype in schema.items()])
@@ -218,9 +226,30 @@ def ordered(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
 
 def looked_up(table: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFrame:
     """For each row, the other columns of the one fact with its key, or nulls."""
+    others = [one for one in facts if one.name != key]
     if not len(facts):
-        return facts.drop(key).clear(len(table))
-    return table[[key]].join(facts, key, "left", maintain_order="left").drop(key)
+        return pl.DataFrame([nulls(one.name, one.dtype, len(table)) for one in others])
+    if (rows := _places(table[key], facts[key])) is None:
+        return table[[key]].join(facts, key, "left", maintain_order="left").drop(key)
+    padded = [one.clone().append(nulls("", one.dtype, 1)).rechunk() for one in others]
+    return pl.DataFrame(padded)[rows]
+
+
+def _places(wanted: pl.Series, known: pl.Series) -> NDArray[np.uint32] | None:
+    """Each one's row, or the one past the last. With dense numbers an array beats a join."""
+    if known.dtype == pl.String or known.has_nulls():
+        return None
+    keys, numbers = (
+        ints((one if one.dtype.is_integer() else one.to_physical()).to_frame("key"), "key")
+        for one in (known, wanted)
+    )
+    below, above = int(keys.min()) - 1, int(keys.max()) + 1
+    if below < NONE or above - below > _SPARSEST * len(wanted) or above == 2**63:
+        return None
+    rows = np.full(above - below + 1, len(keys), np.uint32)
+    rows[keys - below] = np.arange(len(keys))
+    places: NDArray[np.uint32] = rows[numbers.clip(below, above) - below]
+    return places
 
 
 def first_known(*columns: pl.Series) -> pl.Series:

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager, suppress
@@ -53,6 +54,11 @@ class Workers:
             with suppress(Empty):
                 future = finished.get(timeout=CHECK_S)
                 yield futures.pop(future), future.result()
+
+    def in_order(self, work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterator[Outcome]:
+        futures = deque(self.submit(work, task) for task in tasks)
+        while futures:
+            yield awaited(futures.popleft())
 
 
 def awaited(future: Future[Outcome]) -> Outcome:

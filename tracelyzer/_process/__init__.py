@@ -20,6 +20,8 @@ from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._tables import Process, ints
 
 _HOST_LAYERS = ["operator", "python", "annotation"]
+_SPANS_AT_HAND_BYTES = 32 << 20
+"""They are read many times over, so they go to the shelf only once that is done."""
 
 
 def summarise(processes: list[Process], shelf: Shelf) -> list[ProcessSummary]:
@@ -33,7 +35,8 @@ def _summarise(waiting: list[Process], shelf: Shelf, busiest: int) -> ProcessSum
     calls = classify_calls(process.calls, process.gpu_ops)
     timed = by_device(process.gpu_ops.select("device", "start", "end"))
     activities = {part["device"][0]: activity(part) for part in timed}
-    ops, spans = link_launches(process.gpu_ops, calls), Blocks([process.spans], shelf)
+    ops = link_launches(process.gpu_ops, calls)
+    spans = Blocks([process.spans], replace(shelf, room=_SPANS_AT_HAND_BYTES))
     process, timed = replace(process, gpu_ops=pl.DataFrame(), spans=pl.DataFrame()), []
     ops, corrections = _on_host_clock(ops, calls)
     whole_share, whole_steps = float(not process.damage.unfinished), slice(None)
@@ -55,8 +58,8 @@ def _summarise(waiting: list[Process], shelf: Shelf, busiest: int) -> ProcessSum
         lanes, tables = maker.of_gpus(ops, corrections, activities, busiest)
     else:
         lanes, tables = maker.of_host(ops)
-    tables |= {"gpu_ops": Blocks([ops], shelf), "calls": Blocks([calls], shelf), "spans": spans}
-    tables |= {"counters": Blocks([process.counters], shelf)}
+    tables |= {"gpu_ops": Blocks([ops], shelf), "calls": Blocks([calls], shelf)}
+    tables |= {"counters": Blocks([process.counters], shelf), "spans": spans.shelved(shelf)}
     return ProcessSummary(
         origin=process.origin,
         recorded=(start, end),

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import NONE, Track
-from tracelyzer._tables import ints
+from tracelyzer._tables import conform, ints
 
 Table = Literal["gpu_ops", "calls", "spans", "counters", "ledger", "host_activity", "host_work"]
 
@@ -32,7 +32,7 @@ class Shelf:
             self.room -= int(size)
             return block
         with (path := self.folder / f"{uuid4().hex}.arrow").open("wb") as file:
-            block.write_ipc(file)
+            block.write_ipc_stream(file)
         return path
 
 
@@ -48,7 +48,7 @@ class _Block(NamedTuple):
     def rows(self, start: int, end: int) -> pl.DataFrame:
         if isinstance(self.held, Path):
             with self.held.open("rb") as file:
-                rows = pl.read_ipc(file)
+                rows = pl.read_ipc_stream(file)
         elif isinstance(self.held, pl.DataFrame):
             rows = self.held
         else:
@@ -86,12 +86,7 @@ class Blocks:
         touching = [one for one in self._blocks if one.first <= end and one.last >= start]
         for block in touching:
             rows = block.rows(start, end)
-            if rows.width < self.empty.width:
-                own = rows.to_dict()
-                rows = pl.DataFrame(
-                    [own[c.name] if c.name in own else c.clear(len(rows)) for c in self.empty]
-                )
-            yield rows
+            yield rows if rows.width == self.empty.width else conform(rows, self.empty.schema)
         if not touching:
             yield self.empty
 
@@ -103,6 +98,17 @@ class Blocks:
         other = copy(self)
         other._blocks = [
             one._replace(held=partial(fetch, number)) for number, one in enumerate(self._blocks)
+        ]
+        return other
+
+    def shelved(self, shelf: Shelf) -> Self:
+        """The same table, with what it holds in memory put on the shelf."""
+        other = copy(self)
+        other._blocks = [
+            one._replace(held=shelf.put(one.held, alone=True))
+            if isinstance(one.held, pl.DataFrame)
+            else one
+            for one in self._blocks
         ]
         return other
 

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from tracelyzer._tables import looked_up, ordered
+from tracelyzer._tables import looked_up, nulls, ordered
 
-_WAITS = {"waits_for": pl.UInt32, "waits_on_device": pl.Int64, "wait_inferred": pl.Boolean}
+_WAITS = {"waits_for": pl.UInt32(), "waits_on_device": pl.Int64(), "wait_inferred": pl.Boolean()}
 _WAKE_UP_NS = 30_000
 """An operation starts at most this long after the one that releases it."""
 
@@ -13,7 +13,7 @@ def link_streams(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
     """Add `op` (a row number), `waits_for` (another's), `waits_on_device` and `wait_inferred`."""
     ops = ordered(ops, "start").with_row_index("op")
     if ops["stream"].n_unique() <= 1 and ops["device"].n_unique() <= 1 and not len(stream_waits):
-        return ops.hstack(pl.DataFrame(schema=_WAITS).clear(len(ops)))
+        return ops.hstack([nulls(*column, len(ops)) for column in _WAITS.items()])
     found = [_inferred(ops), *([_recorded(ops, stream_waits)] if len(stream_waits) else [])]
     # Of several, the one that ended last released it.
     waits = (

@@ -5,6 +5,7 @@ is reduced to two times and the number of its signature: all that it shares with
 """
 
 import re
+from array import array
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum, auto
@@ -20,8 +21,8 @@ from numpy.typing import NDArray
 from tracelyzer._importers.json_repair import repaired_value
 from tracelyzer._importers.kineto.shapes import SHAPED_OPERATORS
 from tracelyzer._importers.numbers import integer
-from tracelyzer._intervals import NONE, Floats, Ints
-from tracelyzer._tables import conform
+from tracelyzer._intervals import NONE, Ints
+from tracelyzer._tables import conform, nulls
 
 Id = int | float | str | None
 
@@ -256,9 +257,9 @@ class _Table:
 
 
 def _column(name: str, values: Sequence[object], kind: type) -> pl.Series:
-    dtype, kept = (pl.Int64, pl.Int64) if kind is int else (pl.String, pl.Categorical)
+    dtype, kept = (pl.Int64(), pl.Int64()) if kind is int else (pl.String(), pl.Categorical())
     if values.count(None) == len(values):
-        return pl.Series(name, dtype=kept).clear(len(values))
+        return nulls(name, kept, len(values))
     if kind is list:
         values = [msgspec.json.encode(one).decode() for one in values]
     try:
@@ -303,12 +304,14 @@ class EventColumns:
 
     def add(self, events: list[Event]) -> None:
         known = self._signatures
-        signature = np.array([known[e.ph, e.cat, e.name, e.pid, e.tid] for e in events], np.int32)
+        signature = np.asarray(
+            array("i", [known[e.ph, e.cat, e.name, e.pid, e.tid] for e in events])
+        )
         role = np.array(self._signatures.roles, np.uint8)[signature]
         first = int(self.role_counts.sum())
         self.role_counts += np.bincount(role, minlength=len(self.role_counts))
-        start = _nanoseconds(np.array([event.ts for event in events], np.float64))
-        duration = _nanoseconds(np.array([event.dur for event in events], np.float64))
+        start = _nanoseconds([event.ts for event in events])
+        duration = _nanoseconds([event.dur for event in events])
         columns: dict[str, NDArray[Any]] = {
             "row": np.arange(first, first + len(events)).astype(np.uint32),
             "signature": signature,
@@ -353,10 +356,12 @@ class EventColumns:
         return pl.DataFrame(list(self._signatures.numbers), schema, orient="row")
 
 
-def _nanoseconds(microseconds: Floats) -> Ints:
-    # Whole and fraction apart: float64 is too coarse for nanoseconds since 1970.
-    usable = np.abs(microseconds) < _MAX_MICROSECONDS
-    microseconds = np.where(usable, microseconds, 0)
+def _nanoseconds(times: list[float | None]) -> Ints:
+    """From microseconds, whole and fraction apart: float64 is too coarse for times since 1970."""
+    microseconds = pl.Series(times, dtype=pl.Float64).to_numpy(writable=True)  # faster than numpy
+    unusable = np.flatnonzero(~(np.abs(microseconds) < _MAX_MICROSECONDS))
+    microseconds[unusable] = 0
     whole = microseconds.astype(np.int64)
-    exact = whole * 1000 + np.rint((microseconds - whole) * 1000).astype(np.int64)
-    return np.where(usable, exact, NONE)
+    exact: Ints = whole * 1000 + np.rint((microseconds - whole) * 1000).astype(np.int64)
+    exact[unusable] = NONE
+    return exact

@@ -13,8 +13,9 @@ from typing import Any
 import polars as pl
 
 from tracelyzer._errors import NotATraceError, TraceError
-from tracelyzer._importers.nsight.fetching import read_columns
+from tracelyzer._importers.nsight.fetching import Helpers, connect, read_columns
 from tracelyzer._tables import conform, looked_up
+from tracelyzer._workers import Workers
 
 CUPTI = "CUPTI_ACTIVITY_KIND_"
 ID_BITS = 24
@@ -25,8 +26,8 @@ _OWNERS = ("process", "thread")
 
 
 class Export:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, helpers: Helpers | None) -> None:
+        self._connection, self._helpers = connection, helpers
         names = self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
         self.tables: set[str] = {name for (name,) in names}
 
@@ -38,11 +39,17 @@ class Export:
             return set()
         return {name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)}
 
-    def read(self, table: str, integers: str, texts: str = "", where: str = "1") -> pl.DataFrame:
-        """Some columns, named with spaces between. `process` and `thread` come from global ids."""
+    def read(
+        self, table: str, integers: str, texts: str = "", where: str = "1", labels: str = ""
+    ) -> pl.DataFrame:
+        """Some columns, named with spaces between. `process` and `thread` come from global ids.
+
+        `labels` are texts that repeat.
+        """
         present = self.columns(table)
         schema: dict[str, pl.DataType] = dict.fromkeys(integers.split(), pl.Int64())
         schema |= dict.fromkeys(texts.split(), pl.String())
+        schema |= dict.fromkeys(labels.split(), pl.Categorical())
         stored = {name: dtype for name, dtype in schema.items() if name in present}
         owner = "globalTid" if "globalTid" in present else "globalPid"
         derived = {}
@@ -51,7 +58,7 @@ class Export:
             derived = {"process": number // (1 << ID_BITS), "thread": number % (1 << ID_BITS)}
         if not stored:
             return pl.DataFrame(schema=schema)
-        rows = read_columns(self._connection, table, stored, where)
+        rows = read_columns(self._connection, table, stored, where, self._helpers)
         return conform(rows.with_columns(**derived), pl.Schema(schema))
 
     def strings(self, ids: pl.Series) -> pl.DataFrame:
@@ -73,15 +80,12 @@ class Export:
 
 
 @contextmanager
-def open_export(path: Path) -> Iterator[Export]:
+def open_export(path: Path, workers: Workers | None) -> Iterator[Export]:
     """Whatever SQLite raises while the export is read becomes a TraceError."""
     _refuse_cut_short(path)
-    # As immutable, it needs no lock and no journal, so nothing is written beside it.
-    address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     try:
-        with closing(sqlite3.connect(address, uri=True)) as connection:
-            connection.text_factory = lambda text: text.decode(errors="replace")
-            export = Export(connection)
+        with closing(connect(path)) as connection:
+            export = Export(connection, Helpers(workers, path) if workers else None)
             if export.tables.isdisjoint(_OWN_TABLES):
                 raise NotATraceError("is an SQLite database, but not an Nsight Systems export")
             yield export

@@ -1,16 +1,23 @@
 """Fetches whole columns from SQLite, without making a Python object of each number.
 
-SQLite joins a batch of a column into one text, and numpy parses it. Threads would gain nothing:
-they queue for SQLite's allocator.
+SQLite joins a batch of a column into one text, and numpy parses it. Worker processes can share the
+batches. Threads would gain nothing: they queue for SQLite's allocator.
 """
 
 import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from tracelyzer._intervals import Ints
+from tracelyzer._tables import conform, nulls
+from tracelyzer._workers import Workers
 
 BATCH_ROWS = 1 << 17
 _NULL = -(2**63)
@@ -18,19 +25,49 @@ _NO_TEXT, _APART = "\x1e", "\x1f"
 _Schema = dict[str, pl.DataType]
 
 
+def connect(path: Path) -> sqlite3.Connection:
+    """As immutable, it needs no lock and no journal, so nothing is written beside it."""
+    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+    connection.text_factory = lambda text: text.decode(errors="replace")
+    return connection
+
+
+class Helpers(NamedTuple):
+    workers: Workers
+    path: Path
+    """Of the database, which each opens for itself."""
+
+
 def read_columns(
-    connection: sqlite3.Connection, table: str, schema: _Schema, where: str
+    connection: sqlite3.Connection,
+    table: str,
+    schema: _Schema,
+    where: str,
+    helpers: Helpers | None = None,
 ) -> pl.DataFrame:
-    """Integer and text columns, in the table's order."""
-    edges = [_NULL]
-    skipping = f"SELECT rowid FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1 OFFSET ?"
-    while edge := connection.execute(skipping, (edges[-1], BATCH_ROWS - 1)).fetchone():
-        edges += edge
+    """Integer, text and categorical columns, in the table's order."""
     sources = [
         f"FROM {table} NOT INDEXED WHERE rowid > {low} AND rowid <= {high} AND ({where})"
-        for low, high in pairwise([*edges, -_NULL - 1])
+        for low, high in pairwise([_NULL, *_edges(connection, table), -_NULL - 1])
     ]
-    return pl.concat(_batch(connection, source, schema) for source in sources)
+    if not helpers or len(sources) == 1:
+        return pl.concat(_batch(connection, source, schema) for source in sources)
+    batches = helpers.workers.in_order(partial(_batch_of, helpers.path, schema), sources)
+    return pl.concat(conform(one, one.schema) for one in batches)
+
+
+def _edges(connection: sqlite3.Connection, table: str) -> Sequence[int]:
+    """The rowids that part the batches. An exporter numbers its rows without gaps."""
+    parts = (f"(SELECT {one} FROM {table})" for one in ("min(rowid)", "max(rowid)", "count(*)"))
+    first, last, count = connection.execute(f"SELECT {', '.join(parts)}").fetchone()
+    if count <= BATCH_ROWS:
+        return []
+    return range(first - 1, last, BATCH_ROWS * ((last - first + 1) // count))[1:]
+
+
+def _batch_of(path: Path, schema: _Schema, source: str) -> pl.DataFrame:
+    with closing(connect(path)) as connection:
+        return _batch(connection, source, schema)
 
 
 def _batch(connection: sqlite3.Connection, source: str, schema: _Schema) -> pl.DataFrame:
@@ -38,16 +75,16 @@ def _batch(connection: sqlite3.Connection, source: str, schema: _Schema) -> pl.D
         return f"CAST(group_concat({value}) AS BLOB)"
 
     firsts = (
-        f'count("{name}")' if dtype == pl.String else joined(f'CAST("{name}" AS INTEGER)')
+        f'count("{name}")' if dtype != pl.Int64 else joined(f'CAST("{name}" AS INTEGER)')
         for name, dtype in schema.items()
     )
     rows, *found = connection.execute(f"SELECT count(*), {', '.join(firsts)} {source}").fetchone()
     columns = []
     for (name, dtype), first in zip(schema.items(), found, strict=True):
         if not first:
-            column = pl.Series(dtype=dtype).clear(rows)
-        elif dtype == pl.String:
-            column = _texts(connection, f'CAST("{name}" AS TEXT)', source, rows)
+            column = nulls(name, dtype, rows)
+        elif dtype != pl.Int64:
+            column = _texts(connection, f'CAST("{name}" AS TEXT)', source, rows).cast(dtype)
         elif len(column := pl.Series(_numbers(first))) < rows:  # its nulls were left out
             marked = joined(f'ifnull(CAST("{name}" AS INTEGER), {_NULL})')
             (text,) = connection.execute(f"SELECT {marked} {source}").fetchone()

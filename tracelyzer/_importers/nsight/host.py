@@ -33,13 +33,15 @@ def read_ranges(export: Export) -> pl.DataFrame:
     ranges = export.read(
         "NVTX_EVENTS",
         f"{_PLACE} textId jsonTextId",
-        "text jsonText",
+        "jsonText",
         _RANGES if "eventType" in columns else "1",
+        labels="text",
     )
     for column, number in (("text", "textId"), ("jsonText", "jsonTextId")):
-        stored = looked_up(ranges, number, export.strings(ranges[number]).rename({"id": number}))
+        strings = export.strings(ranges[number]).cast({"name": ranges[column].dtype})
+        stored = looked_up(ranges, number, strings.rename({"id": number}))
         ranges = ranges.with_columns(first_known(ranges[column], stored["name"])).drop(number)
-    ranges = ranges.with_columns(pl.col("text").cast(pl.Categorical).fill_null("(no name)"))
+    ranges = ranges.with_columns(pl.col("text").fill_null("(no name)"))
     text = pl.col("text").cast(pl.String)
     layer = (
         pl.when(text.is_in([_GIL_WAIT, _GIL_HELD]))

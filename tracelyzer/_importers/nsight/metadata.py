@@ -56,7 +56,7 @@ def read_session(export: Export) -> Session:
     return Session(
         start=epoch,
         duration=_first(export.read("ANALYSIS_DETAILS", "duration")),
-        to_wall_clock=epoch - (moved if abs(moved) < 2 * MAX_TIME_NS else 0),
+        to_wall_clock=epoch - (moved if abs(epoch - moved) <= MAX_TIME_NS else 0),
         host=hosts[0] if hosts else None,
     )
 

@@ -1,6 +1,7 @@
 """Splits an export's tables by process. Ids of every kind are unique only within one."""
 
 from collections import Counter
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tracelyzer._importers.nsight.metrics import read_metrics
 from tracelyzer._importers.numbers import MAX_TIME_NS
 from tracelyzer._knowledge import KERNEL_CLASSES
 from tracelyzer._tables import Origin, Process, Profiler, Remark, conform, ints, ordered
+from tracelyzer._workers import Workers
 
 _NSIGHT = Profiler(
     "Nsight Systems",
@@ -43,8 +45,10 @@ _NO_PAYLOADS = Remark(
 )
 
 
-def read_export(path: Path, label: str) -> list[Process]:
-    with open_export(path) as export:
+def read_export(
+    path: Path, label: str, helpers: AbstractContextManager[Workers | None]
+) -> list[Process]:
+    with helpers as workers, open_export(path, workers) as export:
         reader = _Reader(export, label)
         processes = [reader.process(number) for number in reader.worth_reading()]
         return _with_ranks(export, processes, reader.unnamed_ranks)
@@ -71,8 +75,8 @@ class _Reader:
         self._metrics = read_metrics(export).with_columns(time=self._on_wall_clock("start"))
 
     def _on_wall_clock(self, column: str) -> pl.Expr:
-        time = pl.col(column).cast(pl.Int128) + self._session.to_wall_clock
-        return pl.when(time.is_between(0, MAX_TIME_NS)).then(time).cast(pl.Int64)
+        time, shift = pl.col(column), self._session.to_wall_clock
+        return pl.when(time.is_between(-shift, MAX_TIME_NS - shift)).then(time + shift)
 
     def _timed(self, table: pl.DataFrame, open_ended: bool = False) -> pl.DataFrame:
         table = table.with_columns(
