@@ -1,5 +1,10 @@
 """Short ways to read a result."""
 
+from tracelyzer._conclusions import findings
+from tracelyzer._conclusions.findings.causes import of_cause
+from tracelyzer._conclusions.findings.kinds import Kind
+from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
+
 
 def ledger_us(result, rank=0):
     (gpu,) = (gpu for gpu in result.gpus if gpu.rank == rank)
@@ -40,3 +45,11 @@ def assert_findings_fit(result):
         claimed = (one for one in result.findings if one.category == category)
         rounding = 10 * len(result.gpus)
         assert sum(one.lost_ns for one in claimed if one.id != "kv_preemption") <= lost + rounding
+
+
+def finding_kinds():
+    """Every kind that can be reported."""
+    merged = {"cpu.launch_call", "cpu.compile", "cpu.setup"}
+    lost = [name for name in CAUSES.keys() - merged if category_of(name) in LOST_CATEGORIES]
+    declared = (one for subject in findings._SUBJECTS for one in vars(subject).values())
+    return [*map(of_cause, lost), *(one for one in declared if isinstance(one, Kind))]

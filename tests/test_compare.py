@@ -189,6 +189,17 @@ def test_runs_without_steps_are_compared_whole(analyse):
     assert not compare(run(600), run(600, kernels=8)).same_work
 
 
+def test_a_small_new_kernel_is_listed_where_no_list_was_cut(analyse):
+    def run(*names):
+        trace = Trace()
+        for number, name in enumerate(names):
+            trace.kernel(1000 * (number + 1), 1000 * (number + 1) + 100, name)
+        return analyse(trace)
+
+    changes = {one.name: one.change_ns for one in compare(run("a", "b"), run("a", "c")).kernels}
+    assert changes == {"a": 0, "b": -100_000, "c": 100_000}
+
+
 @pytest.mark.parametrize("counts", [(3, 3), (4, 12), (30, 30)])
 def test_the_noise_is_a_99_percent_interval(counts):
     random = np.random.default_rng(0)

@@ -5,10 +5,10 @@ from click.testing import CliRunner
 
 import tracelyzer
 from tests.conftest import ROOT
+from tests.reading import finding_kinds
 from tracelyzer._cli import main
 from tracelyzer._comparison.document import Comparison
-from tracelyzer._knowledge import CHECKS, EXTENSIBLE
-from tracelyzer._knowledge.rules import read_user_rules
+from tracelyzer._knowledge.user_rules import read_user_rules
 
 PAGES = " ".join((ROOT / "docs" / name).read_text("utf-8") for name in ("json.md", "timeline.md"))
 DOCUMENTED = {word for code in re.findall(r"`(.+?)`", PAGES) for word in re.findall(r"\w+", code)}
@@ -30,10 +30,10 @@ def test_every_key_of_a_comparison_is_documented():
 
 def test_every_finding_is_explained_and_the_example_rules_load(tmp_path):
     page = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
-    findings = {name for check in CHECKS.values() for name in check["findings"]}
+    findings = {kind.id for kind in finding_kinds()}
     assert findings - set(re.findall(r"`(\w+)`", page)) == set()
     (rules := tmp_path / "rules.toml").write_text(re.findall(r"(?s)```toml\n(.*?)```", page)[0])
-    assert read_user_rules(rules, EXTENSIBLE).keys() == {"kernel", "activity", "step"}
+    assert read_user_rules(rules).keys() == {"kernel", "activity", "step"}
 
 
 def test_the_readme_shows_what_its_first_command_prints(tmp_path, monkeypatch):

@@ -6,11 +6,12 @@ import pytest
 
 from tests.builder import Trace
 from tests.nsight_writer import CUPTI, Export
-from tests.reading import assert_findings_fit, said, top, warnings
+from tests.reading import assert_findings_fit, finding_kinds, said, top, warnings
 from tests.simulator import Scenario, drop_collective, simulate
 from tests.simulator.faults import api_call, copy, host_work, kernel, set_pace, synchronise
 from tests.simulator.worker import START
-from tracelyzer._knowledge import CAUSES, CHECKS, FIXES, LOST_CATEGORIES, category_of
+from tracelyzer._conclusions.findings.causes import of_cause
+from tracelyzer._knowledge import CAUSES, CHECKS, ENGINE_FIXES, FIXES
 
 ONE = Scenario(tp=1, steps=10, layers=3, graphs=True)
 FOUR = replace(ONE, tp=4)
@@ -336,10 +337,11 @@ def test_the_profilers_share_grows_with_its_events_and_can_overturn_the_verdict(
     assert '"torch_profiler_with_stack": false' in warnings(many)["stack_tracing"]
 
 
-def test_every_lost_cause_has_advice_and_every_check_names_real_findings():
-    merged = {"cpu.launch_call", "cpu.compile", "cpu.setup"}
-    for name, cause in CAUSES.items():
-        if category_of(name) in LOST_CATEGORIES and name not in merged:
-            assert cause.capture or FIXES[name.partition(".")[2]]["any"]
-    checked = {name for check in CHECKS.values() for name in check["findings"]}
-    assert checked - FIXES.keys() == {"untraced", "off_core"}
+def test_every_finding_has_advice_and_a_real_check():
+    engines_own = {name for fixes in ENGINE_FIXES.values() for name in fixes}
+    captured = {of_cause(name).id for name, cause in CAUSES.items() if cause.capture}
+    kinds = finding_kinds()
+    assert {kind.id for kind in kinds if not kind.fixes} <= {*FIXES, *engines_own, *captured}
+    assert {kind.id for kind in kinds if kind.fixes}.isdisjoint(FIXES)
+    assert {kind.check for kind in kinds} == {*CHECKS, None} - {"limit"}
+    assert engines_own <= {*FIXES, *(kind.id for kind in kinds)}

@@ -7,7 +7,8 @@ import tracelyzer
 from tests.builder import write_all
 from tests.simulator import Scenario, simulate
 from tests.simulator.faults import host_work, kernel
-from tracelyzer._privacy import Privacy, without_homes
+from tracelyzer._homes import without_homes
+from tracelyzer._privacy import Privacy
 
 OUTPUTS = ["-o", "out.html", "--json", "out.json", "--markdown", "out.md"]
 PERSONAL = ["zelda", "ganon", "impa/", "/home"]

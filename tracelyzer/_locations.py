@@ -23,6 +23,13 @@ def url_of(path: Path) -> str | None:
     return f"{found[1]}://{unquote(found[2])}" if found and not os.path.lexists(path) else None
 
 
+def shown(path: Path | str) -> str:
+    """A path as text that can be encoded, whatever bytes it holds."""
+    if isinstance(path, Path) and (url := url_of(path)):
+        path = without_secrets(url)
+    return os.fsencode(path).decode(errors="replace")
+
+
 def is_web(url: str) -> bool:
     return url.partition(":")[0] in _WEB
 

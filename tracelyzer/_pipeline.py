@@ -11,21 +11,15 @@ from tracelyzer._conclusions.damage import flaw_of
 from tracelyzer._conclusions.hosts.alone import conclude_samples
 from tracelyzer._conclusions.notices import describe_runs
 from tracelyzer._errors import NotATraceError, TraceError
-from tracelyzer._importers import (
-    Format,
-    Found,
-    InputFile,
-    expand,
-    find_files,
-    gather,
-    input_name,
-    shown,
-)
-from tracelyzer._importers.samples import HostSamples, read_samples
-from tracelyzer._knowledge import EXTENSIBLE
-from tracelyzer._knowledge.rules import UserRules, adding, read_user_rules
+from tracelyzer._homes import local_users
+from tracelyzer._hosts.records import HostSamples
+from tracelyzer._importers import Found, InputFile, expand, find_files, gather, input_name
+from tracelyzer._importers.samples import read_samples
+from tracelyzer._knowledge.rules import UserRules, adding
+from tracelyzer._knowledge.user_rules import read_user_rules
+from tracelyzer._locations import shown
 from tracelyzer._options import Options
-from tracelyzer._privacy import Privacy, local_users
+from tracelyzer._privacy import Privacy
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks import Servers, analyse_job, find_runs
 from tracelyzer._reading import IN_MEMORY_BYTES, Reader, read_here
@@ -44,7 +38,7 @@ def run_analysis(
 ) -> Result:
     if not inputs:
         raise TraceError("no input was given")
-    rules = read_user_rules(options.rules, EXTENSIBLE) if options.rules else {}
+    rules = read_user_rules(options.rules) if options.rules else {}
     inputs = expand(inputs)
     files = find_files(inputs)
     users, name = local_users(file.path for file in files), input_name(inputs)
@@ -84,7 +78,7 @@ def _read(
     tasks = [
         (file, one)
         for file, one in gathered.items()
-        if isinstance(one, Found) and one.format is not Format.SAMPLES
+        if isinstance(one, Found) and one.format.importer
     ]
     tasks.sort(key=lambda task: -task[1].size)
     reader = Reader(folder, IN_MEMORY_BYTES // max(len(tasks), 1), options, rules)

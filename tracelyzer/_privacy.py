@@ -1,12 +1,9 @@
 """What no output shows (home folders and user names), and what redaction hides besides."""
 
-import getpass
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -14,16 +11,10 @@ from msgspec.structs import replace
 
 from tracelyzer import _text
 from tracelyzer._comparison.document import Comparison
+from tracelyzer._homes import without_homes
 from tracelyzer._knowledge import PUBLIC_NAMES, SERVICE_ACCOUNTS
 from tracelyzer._result import Notice, Result
 
-_NAME = r"[^/\\\s]+(?: [A-Z][^/\\\s]*(?=\\))?"  # Windows allows a space
-_HOME_FOLDER = r"[/\\](?:homes?\d?|[Uu]sers)[/\\]+(?:[a-z]/)?"  # some sites sort them by letter
-PERSONAL_FOLDER = rf"(?:{_HOME_FOLDER}|/scratch\d?/)"
-"""What a user's name follows. Scratch space also holds other things, so it reveals no name."""
-_HOME = rf"{PERSONAL_FOLDER}{_NAME}"
-USER_IN_PATH = rf"(?:{_HOME_FOLDER}|[/\\]torchinductor_)([^/\\\s]+)"
-_HOMES = re.compile(rf"(?:[A-Z]:)?(?:[/\\][\w.-]+){{0,8}}?{_HOME}|(?<![\w.])/root(?![\w.-])")
 _PATHS = re.compile(r"(?:[A-Z]:|~)?(?:[/\\][\w.+-]+){2,}|~[/\\][\w.+-]+")
 _FRAME = re.compile(r"(?s)(.+)(\(\d+\): [\w.<>]+)")
 _PUBLIC = re.compile("|".join(f"(?:{pattern})" for pattern in PUBLIC_NAMES))
@@ -31,21 +22,6 @@ _SKIPPED = "Some input was skipped. Run without --redact to see what, and why."
 _LONGEST_NAME = 300
 _LONGEST_SENTENCE = 2000
 _Treatment = Callable[[str], str]
-
-
-def without_homes(text: str) -> str:
-    with suppress(RuntimeError):
-        if len((home := Path.home()).parts) > 1:
-            text = re.sub(rf"(?<![\w.]){re.escape(str(home))}(?![\w.-])", "~", text)
-    return _HOMES.sub("~", text)
-
-
-def local_users(paths: Iterable[Path]) -> set[str]:
-    """Whoever runs this, and those in whose homes the paths lie."""
-    found = {user for path in paths for user in re.findall(USER_IN_PATH, str(path.absolute()))}
-    with suppress(KeyError, OSError):
-        found.add(getpass.getuser())
-    return found
 
 
 class Privacy:

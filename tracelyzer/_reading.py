@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tracelyzer._capacity import affordable
 from tracelyzer._errors import TraceError
-from tracelyzer._importers import Format, Found, InputFile, read_processes
+from tracelyzer._importers import Found, InputFile, read_processes
 from tracelyzer._knowledge.rules import UserRules, adding
 from tracelyzer._options import Options
 from tracelyzer._process import summarise
@@ -26,8 +26,6 @@ _BYTES_A_FILE = 10 << 20
 """Likewise the fixed cost of a file."""
 _WORTH_SHARING_BYTES = 300 << 20
 _IDLE_WORKER_BYTES = 200 << 20
-_MEMORY_A_BYTE = {Format.JSON: 0.3, Format.NSIGHT_EXPORT: 3, Format.NSIGHT_REPORT: 15}
-"""Roughly, for each byte of a file once it is unpacked."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ def read_here(tasks: Sequence[Task], read: Reader) -> Generator[tuple[Task, Outc
 
 
 def memory_for(task: Task) -> int:
-    return _IDLE_WORKER_BYTES + int(task[1].size * _MEMORY_A_BYTE[task[1].format])
+    return _IDLE_WORKER_BYTES + int(task[1].size * task[1].importer.memory)
 
 
 def _dwarfs_the_rest(task: Task, *others: Task) -> bool:

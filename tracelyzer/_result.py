@@ -10,6 +10,7 @@ from msgspec import Struct, json
 SCHEMA_VERSION = 1
 MOST_SPEEDUP = 1000.0
 """Stands for any that is higher."""
+TOP_NAMES, TOP_FUNCTIONS = 10, 20
 PROFILED_NAMES = 48
 """The most kernels, and the most functions, in step profiles."""
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import msgspec
 
 from tracelyzer._errors import TraceError, os_reason
-from tracelyzer._importers import shown
-from tracelyzer._locations import url_of
+from tracelyzer._locations import shown, url_of
 from tracelyzer._packing import COLLECTIVE_COLUMNS, EVENT_COLUMNS, unpack
 from tracelyzer._result import SCHEMA_VERSION, Result, Timeline
 

@@ -6,15 +6,14 @@ from typing import Any
 
 import click
 
-from tracelyzer._cli.common import (
+from tracelyzer._cli.failing import exit_if_any, failing_as
+from tracelyzer._cli.options import (
     INPUT,
     JUDGING_OPTIONS,
     OUTPUT,
     OUTPUT_OPTIONS,
     PHASE_OPTION,
     READING_OPTIONS,
-    exit_if_any,
-    failing_as,
     with_options,
 )
 from tracelyzer._cli.startup import load_analysis
@@ -83,10 +82,11 @@ def analyze(
     from tracelyzer._cost import priced
     from tracelyzer._gates import ShareGate
     from tracelyzer._importers import expand, input_name
+    from tracelyzer._outputs import perfetto
+    from tracelyzer._outputs.files import Drafts, check_output
+    from tracelyzer._outputs.publish import publish
     from tracelyzer._pipeline import run_analysis
-    from tracelyzer._render import perfetto, terminal
-    from tracelyzer._render.files import Drafts, check_output
-    from tracelyzer._render.publish import publish
+    from tracelyzer._render import terminal
 
     with failing_as(TraceError, click.ClickException), Drafts() as drafts:
         with failing_as(ValueError, click.UsageError):

@@ -5,14 +5,12 @@ from typing import Any
 
 import click
 
-from tracelyzer._cli.common import (
+from tracelyzer._cli.failing import blaming, exit_if_any, failing_as
+from tracelyzer._cli.options import (
     INPUT,
     OUTPUT_OPTIONS,
     PHASE_OPTION,
     READING_OPTIONS,
-    blaming,
-    exit_if_any,
-    failing_as,
     with_options,
 )
 from tracelyzer._cli.startup import load_analysis
@@ -59,12 +57,14 @@ def compare(
     """
     load_analysis()
     from tracelyzer import _comparison, _gates
-    from tracelyzer._importers.files import input_name, is_own_output
+    from tracelyzer._homes import local_users
+    from tracelyzer._importers.files import is_own_output
+    from tracelyzer._importers.search import input_name
+    from tracelyzer._outputs.files import Drafts, check_output
+    from tracelyzer._outputs.publish import publish_comparison
     from tracelyzer._pipeline import run_analysis
-    from tracelyzer._privacy import Privacy, local_users
+    from tracelyzer._privacy import Privacy
     from tracelyzer._render import terminal
-    from tracelyzer._render.files import Drafts, check_output
-    from tracelyzer._render.publish import publish_comparison
     from tracelyzer._saved import load_result, saved_name
 
     inputs = before, after

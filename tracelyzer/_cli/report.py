@@ -5,15 +5,8 @@ from typing import Any
 
 import click
 
-from tracelyzer._cli.common import (
-    INPUT,
-    JUDGING_OPTIONS,
-    OUTPUT_OPTIONS,
-    blaming,
-    exit_if_any,
-    failing_as,
-    with_options,
-)
+from tracelyzer._cli.failing import blaming, exit_if_any, failing_as
+from tracelyzer._cli.options import INPUT, JUDGING_OPTIONS, OUTPUT_OPTIONS, with_options
 from tracelyzer._cli.stopping import cleaning_up
 from tracelyzer._errors import TraceError
 from tracelyzer._options import Outputs
@@ -37,9 +30,10 @@ def report(
     """
     from tracelyzer._cost import priced
     from tracelyzer._gates import ShareGate
-    from tracelyzer._privacy import Privacy, local_users
-    from tracelyzer._render.files import Drafts, check_output
-    from tracelyzer._render.publish import publish
+    from tracelyzer._homes import local_users
+    from tracelyzer._outputs.files import Drafts, check_output
+    from tracelyzer._outputs.publish import publish
+    from tracelyzer._privacy import Privacy
     from tracelyzer._saved import load_result, saved_name
 
     name = "redacted" if redact else saved_name(saved)

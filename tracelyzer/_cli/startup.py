@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 
-from tracelyzer._workers import ONE_THREAD, keep_freed_memory
+from tracelyzer._tuning import ONE_THREAD, keep_freed_memory
 
 
 def load_analysis() -> None:
@@ -18,7 +18,7 @@ def load_analysis() -> None:
     gc.disable()
     try:
         importlib.import_module("tracelyzer._pipeline")
-        importlib.import_module("tracelyzer._render.publish")
+        importlib.import_module("tracelyzer._outputs.publish")
         gc.freeze()
     finally:
         gc.enable()

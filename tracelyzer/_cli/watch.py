@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from tracelyzer._cli.common import OUTPUT, failing_as
+from tracelyzer._cli.failing import failing_as
+from tracelyzer._cli.options import OUTPUT
 from tracelyzer._errors import TraceError
 from tracelyzer._options import STDOUT
 

@@ -15,8 +15,9 @@ from tracelyzer._cluster.connection import connected, last_line
 from tracelyzer._cluster.node import Node, NotHereError, stamp
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._reading import Outcome, Reader, Task, memory_for
+from tracelyzer._tuning import ONE_THREAD
 from tracelyzer._version import __version__
-from tracelyzer._workers import CHECK_S, ONE_THREAD
+from tracelyzer._workers import CHECK_S
 
 _RESTARTS = 3
 _CHUNK_BYTES = 32 << 20

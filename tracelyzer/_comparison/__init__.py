@@ -1,11 +1,9 @@
 """From two results to what changed between them."""
 
-from collections.abc import Iterable, Iterator
 from typing import Literal
 
-import numpy as np
 import polars as pl
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from tracelyzer._comparison.document import (
     SCHEMA_VERSION,
@@ -20,10 +18,11 @@ from tracelyzer._comparison.document import (
     Side,
 )
 from tracelyzer._comparison.doubts import doubts
-from tracelyzer._comparison.samples import Groups, Pairing, Samples, of_phase, shared_names
-from tracelyzer._comparison.statistics import Moments, Pair, deltas
+from tracelyzer._comparison.names import largest, named, of_whole_runs, sure
+from tracelyzer._comparison.samples import Groups, Pairing, Samples, of_phase
+from tracelyzer._comparison.statistics import Pair, deltas
 from tracelyzer._comparison.summary import summary
-from tracelyzer._result import PROFILED_NAMES, Result
+from tracelyzer._result import Result
 from tracelyzer._version import __version__
 
 _LEAST_CHANGE = 0.01
@@ -46,7 +45,7 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
     names = list(dict.fromkeys(key[0] for key in every))
     calm = pairing.ledgers(without_stalls=names)
     masked = [one for one in names if _stalls_mask(of_phase(every, one), of_phase(calm, one))]
-    groups = pairing.ledgers(masked)
+    groups = pairing.ledgers(masked) if masked else every
     same_work = bool(groups) and (_same_ops(*results) if whole else _same_unit(results, groups))
     phases = [_phase(one, every, groups, pairing.category_names, same_work) for one in names]
 
@@ -60,12 +59,12 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
         if not lead or (what == "functions" and (before.redacted or after.redacted)):
             return []
         if whole:
-            return _largest(_of_whole_runs(results, what))
+            return largest(of_whole_runs(results, what))
         labels, some = pairing.named(what) or ([], {})
-        return _largest(_sure(list(_named(labels, changes(some)))))
+        return largest(sure(list(named(labels, changes(some)))))
 
-    named = list(_named([*pairing.category_names, *pairing.cause_names], changes(groups)[1:]))
-    categories = named[: len(pairing.category_names)]
+    parts = list(named([*pairing.category_names, *pairing.cause_names], changes(groups)[1:]))
+    categories = parts[: len(pairing.category_names)]
     ranks = ((rank, changes(own)) for rank, own in pairing.by_rank(masked).items())
     comparison = Comparison(
         schema_version=SCHEMA_VERSION,
@@ -78,7 +77,7 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
         summary="",
         unit="run" if whole else "step",
         same_work=same_work,
-        unjudged=_unjudged(pairing.coverage()),
+        unjudged=_unjudged(pairing.coverage),
         warnings=[],
         before=_side(before),
         after=_side(after),
@@ -91,7 +90,7 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
         time=lead.time if lead else None,
         speedup=round(lead.time.before_ns / max(lead.time.after_ns, 1), 3) if lead else None,
         categories=[one for one in categories if one.before_ns or one.after_ns],
-        causes=_largest(named[len(categories) :]),
+        causes=largest(parts[len(categories) :]),
         ranks=[RankDelta(rank, *three) for rank, three in ranks if three],
         kernels=by_name("kernels")[:_NAMES_LISTED],
         functions=by_name("functions")[:_NAMES_LISTED],
@@ -185,47 +184,6 @@ def _same_unit(results: tuple[Result, Result], groups: Groups) -> bool:
         for side, result in enumerate(results)
     ]
     return max(work) <= _OTHER_UNIT * min(work) or max(counts) <= _OTHER_UNIT * min(counts)
-
-
-def _named(names: Iterable[str], found: Iterable[Delta]) -> Iterator[NamedDelta]:
-    return (NamedDelta(**asdict(one), name=name) for name, one in zip(names, found, strict=False))
-
-
-def _largest(found: Iterable[NamedDelta]) -> list[NamedDelta]:
-    present = (one for one in found if one.before_ns or one.after_ns)
-    return sorted(present, key=lambda one: (not one.significant, -abs(one.change_ns), one.name))
-
-
-def _sure(found: list[NamedDelta], most: int = PROFILED_NAMES) -> list[NamedDelta]:
-    """A result keeps only its costliest names. One that is missing may lie just below the cut."""
-    kept = [[one.before_ns for one in found], [one.after_ns for one in found]]
-    before, after = (
-        min(filter(None, ns)) if np.count_nonzero(ns) >= most > 0 else 0 for ns in kept
-    )
-    return [
-        one
-        for one in found
-        if (one.before_ns or one.after_ns > 4 * before)
-        and (one.after_ns or one.before_ns > 4 * after)
-    ]
-
-
-def _of_whole_runs(results: tuple[Result, Result], what: str) -> list[NamedDelta]:
-    lists = [
-        [(one.name, one.total_ns) for one in result.top_kernels]
-        if what == "kernels"
-        else [(one.name, one.lost_ns) for one in result.host_functions.functions]
-        if result.host_functions
-        else []
-        for result in results
-    ]
-    names, places = shared_names([[name for name, _ in some] for some in lists])
-    before, after = (
-        Moments.of(np.bincount(place, [ns for _, ns in some], len(names))[None] / len(result.gpus))
-        for place, some, result in zip(places, lists, results, strict=True)
-    )
-    found = list(_named(names, deltas([(before, after)], 0)))
-    return _sure(found, max(map(len, lists)))
 
 
 def _side(result: Result) -> Side:

@@ -70,7 +70,7 @@ def _left_out(
         yield Notice(
             "likeness_assumed", f"One run states no {what}, so its steps were taken to be alike."
         )
-    unlike = pairing.coverage().with_columns(lost=pl.col("share") * (1 - pl.col("alike")))
+    unlike = pairing.coverage.with_columns(lost=pl.col("share") * (1 - pl.col("alike")))
     for number, (side, result) in enumerate(zip(SIDES, results, strict=True)):
         own = unlike.filter(pl.col("lost") > 0, side=number).sort("lost", "phase")
         if (lost := float(own["lost"].sum())) >= _WORTH_SAYING:

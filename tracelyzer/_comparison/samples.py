@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import Literal
 
@@ -131,6 +131,7 @@ class Pairing:
             key: (reduce(add, sides[0][key]), reduce(add, sides[1][key])) for key in keys
         }
 
+    @cached_property
     def coverage(self) -> pl.DataFrame:
         """For each `phase` and `side`: its `share` of the steps' time, and the part `alike`."""
         ns = pl.col("duration_ns")

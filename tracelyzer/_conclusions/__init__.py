@@ -1,8 +1,5 @@
 """From the analysed run to the result."""
 
-from collections.abc import Iterator
-
-import numpy as np
 import polars as pl
 
 from tracelyzer import _result, _text
@@ -17,13 +14,14 @@ from tracelyzer._conclusions.findings import (
 from tracelyzer._conclusions.gains import Gains, predict
 from tracelyzer._conclusions.hosts.late_ranks import late_ranks
 from tracelyzer._conclusions.hosts.records import host_record
-from tracelyzer._conclusions.layout import find_layout, pool_of
+from tracelyzer._conclusions.layout import pool_of
 from tracelyzer._conclusions.limit import Bound, find_bound
 from tracelyzer._conclusions.notices import notices, remarks, sample_notices
 from tracelyzer._conclusions.observations import observations
 from tracelyzer._conclusions.profiler_cost import doubted, profiler_cost
 from tracelyzer._conclusions.profiles import step_profiles
-from tracelyzer._conclusions.run import RankedJob, Run, by_category, by_cause, rank_jobs
+from tracelyzer._conclusions.records import gpu_records, job_record
+from tracelyzer._conclusions.run import Run, by_category, by_cause, rank_jobs
 from tracelyzer._conclusions.stall import worst_stall
 from tracelyzer._conclusions.stragglers import stragglers, wait_matrix
 from tracelyzer._conclusions.tables import RunTables
@@ -31,8 +29,7 @@ from tracelyzer._conclusions.timeline import build_timeline
 from tracelyzer._conclusions.verdict import Evidence, decide
 from tracelyzer._errors import TraceError
 from tracelyzer._likeness import comparable
-from tracelyzer._process.figures import narrowed, top_names
-from tracelyzer._ranks.attendance import Attendance
+from tracelyzer._process.names import top_names
 from tracelyzer._version import __version__
 
 __all__ = ["Run", "conclude", "rank_jobs"]
@@ -69,7 +66,7 @@ def conclude(name: str, run: Run) -> _result.Result:
         causes, basis = {}, 0
     stall = worst_stall(run, verdict.culprit_ranks) if run.has_gpus else None
     jobs = [
-        _job(job, pool_of(timed.filter(job=job.number)) if len(run.jobs) > 1 else None)
+        job_record(job, pool_of(timed.filter(job=job.number)) if len(run.jobs) > 1 else None)
         for job in run.jobs
     ]
     records, functions, profiles = steps.step_records(timed, ledger), None, None
@@ -91,7 +88,7 @@ def conclude(name: str, run: Run) -> _result.Result:
             *notices(run, verdict, cost, timed["step"].n_unique()),
             *sample_notices(run.samples, hosts.unused),
         ],
-        checks=checks(run, verdict, evidence.findings, timed, hosts) if case else [],
+        checks=checks(case, verdict) if case else [],
         workload=_result.Workload(run.engine, run.steps_from, run.selection.description),
         profiler_cost=cost,
         profilers=[profiler.name for profiler in run.profilers],
@@ -107,7 +104,9 @@ def conclude(name: str, run: Run) -> _result.Result:
         waits=wait_matrix(run),
         top_kernels=top_names(tables.kernels.select("name", "count", time="ns")) if case else [],
         jobs=jobs,
-        gpus=sorted((gpu for job in run.jobs for gpu in _gpus(job, run)), key=lambda gpu: gpu.rank),
+        gpus=sorted(
+            (gpu for job in run.jobs for gpu in gpu_records(job, run)), key=lambda gpu: gpu.rank
+        ),
         host_processes=[one.host_time for one in run.without_gpu if one.host_time],
         collectives=traffic.collectives(run),
         peer_copies=evidence.peer_copies,
@@ -133,68 +132,3 @@ def _extent(run: Run) -> str:
         for own in found.partition_by("phase")
     ]
     return f"the run lasts {_text.duration(window)} and has {_text.listing(parts) or 'no steps'}"
-
-
-def _job(ranked: RankedJob, pool: str | None) -> _result.Job:
-    job, window = ranked.analysis.job, ranked.analysis.window
-    layout = find_layout(ranked)
-    return _result.Job(
-        job=ranked.number,
-        world_size=job.world_size,
-        ranks=sorted(ranked.ranks),
-        missing_job_ranks=job.missing_ranks,
-        tensor_parallel=layout.tensor,
-        pipeline_stages=layout.pipeline,
-        data_parallel=layout.data,
-        pool=pool,
-        window_ns=window.end - window.start,
-        clipped_start_ns=window.clipped_start_ns,
-        clipped_end_ns=window.clipped_end_ns,
-    )
-
-
-def _gpus(ranked: RankedJob, run: Run) -> Iterator[_result.Gpu]:
-    analysis, ledgers = ranked.analysis, ranked.analysis.ledgers
-    on_gpu = ~(analysis.waits.table["on_host"] | analysis.waits.table["opaque"]).to_numpy()
-    matched = on_gpu & (analysis.waits.attendance <= Attendance.PRESUMED)
-    counts = [
-        np.bincount(analysis.matches.worker[rows], minlength=len(ledgers)).tolist()
-        for rows in (on_gpu, matched)
-    ]
-    for index, worker in enumerate(ranked.workers):
-        if not (gpu := worker.lane.gpu):
-            continue
-        origin, figures = worker.origin, gpu.figures
-        if run.selection.description:
-            figures = narrowed(
-                figures,
-                worker.process.store,
-                worker.lane.active,
-                gpu.device,
-                analysis.scope.tracks[index],
-            )
-        ledger = by_cause(ledgers[index])
-        yield _result.Gpu(
-            rank=ranked.ranks[index],
-            job=ranked.number,
-            job_rank=worker.job_rank,
-            host=origin.host,
-            pid=origin.pid,
-            device=gpu.device,
-            model=origin.gpu_models.get(gpu.device),
-            pci_address=origin.gpu_addresses.get(gpu.device),
-            file=origin.file,
-            window_ns=analysis.scope.length(index),
-            ledger_ns=ledger,
-            totals_ns=by_category(ledger),
-            waited_ns=by_category(by_cause(analysis.blame.waited[index])),
-            collectives=counts[0][index],
-            matched_collectives=counts[1][index],
-            clock=_result.Clock(
-                offset_ns=analysis.job.offset(index),
-                uncertainty_ns=analysis.job.clocks[index].uncertainty_ns,
-                gpu_correction_ns=gpu.clock_correction_ns,
-            ),
-            activity=gpu.activity,
-            figures=figures,
-        )

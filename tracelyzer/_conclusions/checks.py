@@ -3,7 +3,7 @@
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._conclusions.hosts.joining import Joined
+from tracelyzer._conclusions.findings.case import Case
 from tracelyzer._conclusions.run import LEAST_STEPS, Run
 from tracelyzer._knowledge import CHECKS
 
@@ -21,20 +21,16 @@ _LACKING = {
 }
 
 
-def checks(
-    run: Run,
-    verdict: _result.Verdict,
-    findings: list[_result.Finding],
-    steps: pl.DataFrame,
-    hosts: Joined,
-) -> list[_result.Check]:
-    facts, found = _facts(run, verdict, steps), {one.id for one in findings}
+def checks(case: Case, verdict: _result.Verdict) -> list[_result.Check]:
+    run, hosts = case.run, case.tables.hosts
+    costliest = sorted(case.explained, key=lambda one: -one.finding.lost_ns)
+    facts = _facts(run, verdict, case.steps)
     facts["threads"] |= all(
         rank in hosts.waits for rank, one in run.ranked_workers() if not one.unused
     )
     results = []
     for name, check in CHECKS.items():
-        failed = [one for one in check["findings"] if one in found]
+        failed = list(dict.fromkeys(one.kind.id for one in costliest if one.kind.check == name))
         lacking = [need for need in check.get("needs", []) if not facts[need]]
         if failed:
             results.append(_result.Check(name, check["question"], "failed", failed, None))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from tracelyzer import _text
 from tracelyzer._conclusions.run import Run
-from tracelyzer._importers.samples import HostSamples
+from tracelyzer._hosts.records import HostSamples
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._result import Notice
 from tracelyzer._tables import Damage

@@ -6,10 +6,10 @@ import polars as pl
 
 from tracelyzer._conclusions.run import RankedJob
 from tracelyzer._knowledge import WORK
+from tracelyzer._process.collectives import SHARDING
 from tracelyzer._ranks.pipeline import count_stages
 from tracelyzer._ranks.workers import Worker
 
-_SHARDING = ["all_reduce", "all_gather", "reduce_scatter"]
 _POOL_SHARE = 0.95
 
 
@@ -24,7 +24,7 @@ def find_layout(ranked: RankedJob) -> Layout:
     job, table = ranked.analysis.job, ranked.analysis.waits.table.filter(~pl.col("on_host"))
     workers = [worker for worker in job.workers if not worker.unused]
     size = max(job.world_size or 0, len(workers))
-    reduces = table["operation"].is_in(_SHARDING).any()
+    reduces = table["operation"].is_in(SHARDING).any()
     sends = table["point_to_point"].any()
     stages = _stages(ranked) if sends else 1
     if not workers or (size == 1 and ranked.has_absent_ranks) or (size > 1 and not len(table)):

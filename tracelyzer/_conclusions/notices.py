@@ -14,7 +14,7 @@ from tracelyzer._conclusions.run import (
     by_category,
     by_cause,
 )
-from tracelyzer._importers.samples import HostSamples
+from tracelyzer._hosts.records import HostSamples
 from tracelyzer._knowledge import CAUSES
 from tracelyzer._process.launches import LaunchCounts
 from tracelyzer._ranks import Job

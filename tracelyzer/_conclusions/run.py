@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tracelyzer._importers.samples import HostSamples
+from tracelyzer._hosts.records import HostSamples
 from tracelyzer._knowledge import CATEGORIES, CAUSE_NAMES, CODE, ENGINES, category_of, fixes_for
 from tracelyzer._options import Selection
 from tracelyzer._process.summary import ProcessSummary
@@ -158,9 +158,11 @@ class Run:
                 return f"{lost:,} of {made:,} {noun} have no GPU work recorded"
         return None
 
-    def fixes(self, name: str, capture: str | None = None) -> list[str]:
+    def fixes(
+        self, name: str, capture: str | None = None, general: Sequence[str] = ()
+    ) -> list[str]:
         how = [self.how_to_capture(capture)] if capture else []
-        return list(filter(None, [*fixes_for(name, self.engine), *how]))
+        return list(filter(None, [*fixes_for(name, self.engine, general), *how]))
 
     def how_to_capture(self, what: str) -> str:
         return " ".join(one.capture[what] for one in self.profilers if what in one.capture)

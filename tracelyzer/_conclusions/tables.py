@@ -10,8 +10,8 @@ import polars.selectors as cs
 from tracelyzer._conclusions.hosts.joining import Joined, join
 from tracelyzer._conclusions.run import RankedJob, Run
 from tracelyzer._intervals import NONE
-from tracelyzer._knowledge import CAUSE_NAMES
-from tracelyzer._process.figures import short_frames
+from tracelyzer._knowledge import CAUSE_NAMES, category_of
+from tracelyzer._process.names import short_frames
 from tracelyzer._process.store import Table
 from tracelyzer._tables import ints
 
@@ -22,7 +22,7 @@ _LENGTH = pl.col("end") - pl.col("start")
 
 
 def category() -> pl.Expr:
-    categories = {name: name.partition(".")[0] for name in CAUSE_NAMES}
+    categories = {name: category_of(name) for name in CAUSE_NAMES}
     return pl.col("cause").replace_strict(categories, return_dtype=pl.String)
 
 

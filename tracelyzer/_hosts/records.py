@@ -1,5 +1,6 @@
 """The lines of a file of samples. docs/watch.md describes each key. Keys may only be added."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -87,6 +88,14 @@ class Sample(Struct, omit_defaults=True):
     @property
     def ns(self) -> int:
         return self.times_ns[-1] - self.times_ns[0]
+
+
+@dataclass(frozen=True)
+class HostSamples:
+    file: str
+    header: Header
+    samples: list[Sample]
+    damaged_lines: int
 
 
 def parse_cores(text: str) -> Cores:

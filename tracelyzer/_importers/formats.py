@@ -1,11 +1,21 @@
-"""Tells a file's format by its first bytes, once unpacked."""
+"""Every format, told by its first bytes once unpacked, with the importer of each kind of trace."""
 
 import re
+from collections.abc import Callable, Sequence
 from enum import Enum
+from typing import NamedTuple
 
 from tracelyzer._errors import NotATraceError, TraceError
+from tracelyzer._importers import kineto, nsight
+from tracelyzer._importers.source import Source
+from tracelyzer._tables import Process
 
-_TRACE_NAME = re.compile(r"\.(json|sqlite|nsys-rep|qdrep)(\.(gz|zst|xz|bz2|tmp))*$")
+
+class Importer(NamedTuple):
+    read: Callable[[Source], list[Process]]
+    suffixes: Sequence[str]
+    memory: float
+    """What it takes, roughly, for each byte of a file once that is unpacked."""
 
 
 class Format(Enum):
@@ -13,16 +23,26 @@ class Format(Enum):
 
     ZIP = rb"PK(\x03\x04|\x05\x06|\x07\x08PK)"
     TAR = rb"(?s).{257}ustar(\0|  \0)"
-    NSIGHT_EXPORT = rb"SQLite format 3\0"
-    NSIGHT_REPORT = rb"NVIDIA Tegra Profiler Report"
+    NSIGHT_EXPORT = rb"SQLite format 3\0", Importer(nsight.read_sqlite, ["sqlite"], 3)
+    NSIGHT_REPORT = (
+        rb"NVIDIA Tegra Profiler Report",
+        Importer(nsight.read_report, ["nsys-rep", "qdrep"], 15),
+    )
     SAMPLES = rb'\s*\{[^\n]*"tracelyzer_samples"\s*:'
     OWN_OUTPUT = (
         rb'(?s)\s*(<.*content="tracelyzer"|### tracelyzer: |\{.*"tracelyzer_version"\s*:'
         rb'|\{\s*"(amdahl|basis_ns)")'  # the first keys of a result whose keys were sorted
     )
-    JSON = rb'\s*(\{\s*(["}]|\Z)|\[\s*([{\]]|\Z)|\Z)'
+    JSON = rb'\s*(\{\s*(["}]|\Z)|\[\s*([{\]]|\Z)|\Z)', Importer(kineto.read_json, ["json"], 0.3)
+
+    def __init__(self, beginning: bytes, importer: Importer | None = None) -> None:
+        self.beginning, self.importer = beginning, importer
 
 
+TRACE_SUFFIXES = [one for kind in Format if kind.importer for one in kind.importer.suffixes]
+PACKED_SUFFIXES = ["gz", "zst", "xz", "bz2", "tmp"]
+
+_TRACE_NAME = re.compile(rf"\.({'|'.join(TRACE_SUFFIXES)})(\.({'|'.join(PACKED_SUFFIXES)}))*$")
 _NO_CAPTURES = (None, Format.OWN_OUTPUT)
 _OF_A_TRACE = re.compile(rb'"(traceEvents|deviceProperties|ph)"\s*:')
 _FOREIGN = {
@@ -36,7 +56,7 @@ _FOREIGN = {
 
 
 def sniff(head: bytes) -> Format | None:
-    kind = next((kind for kind in Format if head and re.match(kind.value, head)), None)
+    kind = next((kind for kind in Format if head and re.match(kind.beginning, head)), None)
     return None if kind is Format.JSON and _foreign(head) else kind
 
 

@@ -21,7 +21,7 @@ from tracelyzer._importers.content import (
     read_chunks,
 )
 from tracelyzer._importers.files import InputFile, is_clutter, is_stdin
-from tracelyzer._importers.formats import Format, refusal, sniff
+from tracelyzer._importers.formats import Format, Importer, refusal, sniff
 from tracelyzer._limits import Limits
 
 _COMPRESSION_RATIO = 20  # typical of traces; only used to plan the work
@@ -37,6 +37,12 @@ class Found:
     compressed: bool
     size: int
     """Roughly, once unpacked."""
+
+    @property
+    def importer(self) -> Importer:
+        """Only a trace has one."""
+        assert self.format.importer
+        return self.format.importer
 
 
 Gathered = dict[InputFile, Found | TraceError]

@@ -1,23 +1,14 @@
 """The samples that `watch` and `capture` write."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import msgspec
 
 from tracelyzer._errors import TraceError
-from tracelyzer._hosts.records import FORMAT, Header, Sample
+from tracelyzer._hosts.records import FORMAT, Header, HostSamples, Sample
 from tracelyzer._importers.content import Content
 from tracelyzer._importers.files import InputFile
 from tracelyzer._limits import Limits
-
-
-@dataclass(frozen=True)
-class HostSamples:
-    file: str
-    header: Header
-    samples: list[Sample]
-    damaged_lines: int
 
 
 def read_samples(file: InputFile, limits: Limits) -> HostSamples | TraceError:

@@ -1,7 +1,8 @@
-"""What we know about kernels, host functions, causes and GPUs. The facts are in the TOML files."""
+"""What we know about engines, kernels, host functions, causes and GPUs, from the TOML files."""
 
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -16,6 +17,7 @@ def _load(name: str) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Cause:
     label: str
+    check: str | None = None
     capture: str | None = None
     needs_core: bool = False
 
@@ -30,8 +32,24 @@ class GpuModel:
     rack: bool = False
 
 
-_causes, _kernels, _host = _load("causes.toml"), _load("kernels.toml"), _load("host.toml")
-_GPUS = _load("gpus.toml")
+def _load_engines() -> dict[str, dict[str, Any]]:
+    """By their files' names, in the order in which they are tried."""
+    names = sorted(one.name for one in files(__name__).joinpath("engines").iterdir())
+    found = {one[:-5]: _load(f"engines/{one}") for one in names if one.endswith(".toml")}
+    return dict(sorted(found.items(), key=lambda one: -one[1]["precedence"]))
+
+
+def _rules(section: str, allowed: tuple[str, ...] = ()) -> Rules:
+    """A table of patterns, with what every engine adds to it."""
+    patterns = {label: list(own) for label, own in _PATTERNS[section].items()}
+    for engine in _ENGINES.values():
+        for label, own in engine.get(section, {}).items():
+            patterns.setdefault(label, []).extend(own)
+    return Rules(patterns, section, allowed)
+
+
+_PATTERNS = _load("kernels.toml") | _load("host.toml") | _load("steps.toml")
+_ENGINES, _GPUS, _causes = _load_engines(), _load("gpus.toml"), _load("causes.toml")
 
 CATEGORIES: dict[str, str] = _causes["categories"]
 LOST_CATEGORIES = [name for name in CATEGORIES if name not in ("work", "no_demand")]
@@ -46,43 +64,44 @@ NEEDS_CORE = [CODE[name] for name, cause in CAUSES.items() if cause.needs_core]
 FIRST_COLLECTIVE = len(CAUSES)
 """In a track, a worker's collective number n has the value FIRST_COLLECTIVE + n."""
 
-KERNEL_CLASSES = Rules(_kernels["kernel"], "kernel")
-KERNEL_PURPOSES = Rules(_kernels["purpose"], "purpose")
-COLLECTIVE_OPERATIONS = Rules(_kernels["operation"], "operation")
-CALL_KINDS = Rules(_kernels["call"])
-HOST_ACTIVITIES = Rules(
-    _host["activity"], "activity", tuple(name for name in CAUSES if CODE[name] not in WORK)
-)
-HOST_COLLECTIVES = Rules(_host["collective"])
-HOST_SIGNS = Rules(_host["sign"])
-LIBRARY_FRAMES = Rules(_host["frame"], "frame")
-OS_CALLS = Rules(_host["os_call"])
-PROCESS_ROLES = Rules(_host["role"])
-ENGINES = Rules(_host["engine"], "engine")
-STEP_MARKERS = Rules(_load("steps.toml")["step"], "step")
+KERNEL_CLASSES = _rules("kernel")
+KERNEL_PURPOSES = _rules("purpose")
+COLLECTIVE_OPERATIONS = _rules("operation")
+CALL_KINDS = _rules("call")
+HOST_ACTIVITIES = _rules("activity", tuple(name for name in CAUSES if CODE[name] not in WORK))
+HOST_COLLECTIVES = _rules("collective")
+HOST_SIGNS = _rules("sign")
+LIBRARY_FRAMES = _rules("frame")
+OS_CALLS = _rules("os_call")
+PROCESS_ROLES = _rules("role")
+STEP_MARKERS = _rules("step")
+ENGINES = Rules({key: engine["known_by"] for key, engine in _ENGINES.items()}, "engine")
 EXTENSIBLE = [
     *(KERNEL_CLASSES, KERNEL_PURPOSES, COLLECTIVE_OPERATIONS),
     *(HOST_ACTIVITIES, LIBRARY_FRAMES, ENGINES, STEP_MARKERS),
 ]
 
-_fixes = _load("fixes.toml")
-ENGINE_NAMES: dict[str, str] = _fixes.pop("engines")
-FIXES: dict[str, dict[str, list[str]]] = _fixes
+ENGINE_NAMES: dict[str, str] = {key: engine["name"] for key, engine in _ENGINES.items()}
+ENGINE_FIXES: dict[str, dict[str, list[str]]] = {
+    key: engine.get("fixes", {}) for key, engine in _ENGINES.items()
+}
+FIXES: dict[str, list[str]] = _load("fixes.toml")
 CHECKS: dict[str, dict[str, Any]] = _load("checks.toml")
 
 _privacy = _load("privacy.toml")
 SERVICE_ACCOUNTS: set[str] = set(_privacy["service_accounts"])
-PUBLIC_NAMES: list[str] = _privacy["public_names"]
+PUBLIC_NAMES: list[str] = [
+    name for source in (_privacy, *_ENGINES.values()) for name in source.get("public_names", [])
+]
 
 
 def category_of(cause: str) -> str:
     return cause.partition(".")[0]
 
 
-def fixes_for(name: str, engine: str | None = None) -> list[str]:
-    """The engine's own advice first."""
-    known = FIXES.get(name, {})
-    return [*known.get(engine or "", []), *known.get("any", [])]
+def fixes_for(name: str, engine: str | None = None, general: Sequence[str] = ()) -> list[str]:
+    """The engine's own advice first. Without `general` advice, that of fixes.toml follows."""
+    return [*ENGINE_FIXES.get(engine or "", {}).get(name, []), *(general or FIXES.get(name, []))]
 
 
 def gpu_model(name: str | None) -> GpuModel:

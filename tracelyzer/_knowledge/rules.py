@@ -1,20 +1,15 @@
-"""Labels for names, by regular expression, and a user's additions to them."""
+"""Labels for names, by regular expression."""
 
 import re
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-
-from tracelyzer._errors import TraceError, os_reason
 
 Patterns = dict[str, list[str]]
 UserRules = dict[str, Patterns]
@@ -32,7 +27,7 @@ class Rules:
 
     patterns: Patterns
     section: str = ""
-    """Its table in a user's file."""
+    """Its table in our files, and in a user's."""
     allowed: tuple[str, ...] = ()
     """Every label that may be given, if there are more than our patterns use."""
 
@@ -81,7 +76,7 @@ class Rules:
 
     def _search(self, names: pl.Series) -> list[str | None]:
         first_match = pl.coalesce(
-            pl.when(pl.col("text").str.contains(_any_of(patterns))).then(pl.lit(label))
+            pl.when(pl.col("text").str.contains(any_of(patterns))).then(pl.lit(label))
             for label, patterns in self.ordered()
             if patterns
         )
@@ -120,7 +115,7 @@ def _by_text(rules: object) -> dict[str, int]:
     return {}
 
 
-def _any_of(patterns: list[str]) -> str:
+def any_of(patterns: list[str]) -> str:
     """Groups lose their names, which could clash."""
     return re.sub(r"(?<!\\)\(\?P?<\w+>", "(?:", "|".join(f"(?:{one})" for one in patterns))
 
@@ -139,48 +134,3 @@ def adding(rules: UserRules) -> Iterator[None]:
         _added.reset(token)
         if _added.get() is None:
             _by_code.cache_clear()  # so that a long-lived program does not keep every name
-
-
-def read_user_rules(path: Path, extensible: list[Rules]) -> UserRules:
-    try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise TraceError(f"{path}: {os_reason(error)}") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise TraceError(f"{path}: is not TOML: {error}") from None
-    sections = {rules.section: rules.labels for rules in extensible}
-    found: UserRules = {}
-    for section, table in tables.items():
-        if section not in sections or not isinstance(table, dict):
-            known = ", ".join(f"[{one}]" for one in sections)
-            raise TraceError(f"{path}: {section!r} is not one of the tables {known}")
-        for label, patterns in _flattened(table):
-            if label not in sections[section]:
-                known = ", ".join(sections[section])
-                raise TraceError(f"{path}: [{section}] has no key {label!r}; it has {known}")
-            where = f"{path}: [{section}] {label}"
-            found.setdefault(section, {})[label] = _checked(patterns, where)
-    return found
-
-
-def _flattened(table: dict[str, object]) -> Iterator[tuple[str, object]]:
-    """Without quotes, TOML reads the key cpu.gc as a table."""
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from ((f"{key}.{inner}", patterns) for inner, patterns in value.items())
-        else:
-            yield key, value
-
-
-def _checked(patterns: object, where: str) -> list[str]:
-    listed: list[Any] = patterns if isinstance(patterns, list) else [patterns]
-    if not all(isinstance(pattern, str) and pattern for pattern in listed):
-        raise TraceError(f"{where}: give a list of regular expressions")
-    for pattern in listed:
-        try:
-            pl.Series([""]).str.contains(pattern)
-            pl.Series([""]).str.contains(_any_of([pattern]))
-        except pl.exceptions.PolarsError as error:
-            reason = next((s for s in str(error).splitlines() if s.startswith("error: ")), "")
-            raise TraceError(f"{where}: {pattern!r} is not a usable pattern; {reason}") from None
-    return listed

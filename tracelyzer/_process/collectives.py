@@ -6,6 +6,7 @@ from tracelyzer._intervals import NONE
 from tracelyzer._knowledge import COLLECTIVE_OPERATIONS, HOST_COLLECTIVES
 from tracelyzer._tables import looked_up
 
+SHARDING = ["all_reduce", "all_gather", "reduce_scatter"]
 POINT_TO_POINT = ["send", "receive", "send_receive"]
 DIRECTED = [*POINT_TO_POINT, "broadcast", "reduce", "gather", "scatter"]
 """Operations that not all ranks leave together."""

@@ -6,15 +6,14 @@ import polars as pl
 from tracelyzer import _result
 from tracelyzer._intervals import NONE, Bools, Ints, Track, union_length
 from tracelyzer._knowledge import CAUSE_NAMES, CODE, FIRST_COLLECTIVE
-from tracelyzer._privacy import PERSONAL_FOLDER
 from tracelyzer._process.ledger import Bubbles, find_bubbles
+from tracelyzer._process.names import top_names
 from tracelyzer._process.store import EventStore
-from tracelyzer._tables import ints, looked_up
+from tracelyzer._tables import ints
 from tracelyzer._text import shortened
 
 _SIZES_NS = [0, *(first * 10**power for power in range(3, 8) for first in (3, 10))]
 _LONGEST_GAPS = 3
-_TOP_NAMES = 10
 _TIMES = ["start", "end"]
 _LAUNCH = ["correlation", "launch_start", "launch_end"]
 
@@ -87,33 +86,6 @@ def narrowed(
         figures.metrics,
         scope.at(ints(ops, "start")) != NONE,
     )
-
-
-def top_names(table: pl.DataFrame) -> list[_result.NamedTime]:
-    """The names with the most `time`. A row is one event, unless it has a `count`."""
-    count = pl.col("count").sum() if "count" in table.columns else pl.len()
-    totals = table.group_by("name").agg(count, pl.col("time").sum())
-    top = totals.sort("time", pl.col("name").cast(pl.String), descending=[True, False])
-    return [
-        _result.NamedTime(shortened(name), events, time)
-        for name, events, time in top.head(_TOP_NAMES).iter_rows()
-    ]
-
-
-def short_frame(name: pl.Expr) -> pl.Expr:
-    """A Python frame with its path cut to the last two parts, neither of them a user's name."""
-    return (
-        name.cast(pl.String)
-        .str.replace(rf"^.*{PERSONAL_FOLDER}[^/\\]+[/\\](.+\(\d+\): )", "$1")
-        .str.replace(r"^.*[/\\]([^/\\]+[/\\][^/\\]+\.py\()", "$1")
-    )
-
-
-def short_frames(names: pl.Series) -> pl.Series:
-    """Likewise for a long column, in which each name is shortened once."""
-    distinct = names.unique().drop_nulls().to_frame("name")
-    known = distinct.with_columns(short=short_frame(pl.col("name")).cast(pl.Categorical))
-    return looked_up(names.to_frame("name"), "name", known)["short"].alias(names.name)
 
 
 def _distribution(values: Ints) -> _result.Distribution:

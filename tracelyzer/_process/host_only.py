@@ -8,9 +8,9 @@ import polars as pl
 from tracelyzer import _result
 from tracelyzer._intervals import NONE, Track
 from tracelyzer._knowledge import CODE, HOST_COLLECTIVES, PROCESS_ROLES
-from tracelyzer._process.figures import short_frame, top_names
 from tracelyzer._process.functions import CodeNames
 from tracelyzer._process.host import HostActivity, with_causes
+from tracelyzer._process.names import short_frame, top_names
 from tracelyzer._process.threads import span_track
 from tracelyzer._tables import THREAD_STATES, Process, ints
 

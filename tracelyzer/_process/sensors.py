@@ -5,9 +5,9 @@ import polars as pl
 
 from tracelyzer import _result
 from tracelyzer._intervals import covered_before, union
-from tracelyzer._process.figures import top_names
 from tracelyzer._process.host import HostActivity
 from tracelyzer._process.ledger import Bubbles, cut_by_thread, gap_owners
+from tracelyzer._process.names import top_names
 from tracelyzer._process.threads import BLOCKED, GIL, OFF_CORE, PREEMPTED, RUNNING
 from tracelyzer._tables import METRICS, ints
 

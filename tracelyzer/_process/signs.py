@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from tracelyzer._homes import USER_IN_PATH
 from tracelyzer._intervals import NONE, Ints
 from tracelyzer._knowledge import ENGINES, HOST_SIGNS
-from tracelyzer._privacy import USER_IN_PATH
 from tracelyzer._process.store import Blocks
 from tracelyzer._tables import ints
 

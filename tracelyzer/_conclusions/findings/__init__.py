@@ -1,7 +1,7 @@
 """Findings: each claims some of the lost time, and explains it.
 
-A detector is a function from the case to findings. They run in the order below, the most specific
-first, and time that one has claimed is not there for the next.
+A detector is a function from the case to findings. Each subject's module lists its own, with
+their kinds. The most specific run first, and time that one has claimed is not there for the next.
 """
 
 import polars as pl
@@ -10,51 +10,31 @@ from tracelyzer import _result
 from tracelyzer._conclusions.findings import (
     balance,
     causes,
-    cores,
+    interruptions,
     launching,
     memory,
     network,
     speed,
 )
 from tracelyzer._conclusions.findings.case import Case, largest
+from tracelyzer._conclusions.findings.transfers import transfers
 from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.tables import RunTables, spread
 from tracelyzer._text import shortened
 
-_DETECTORS = [
-    causes.interruptions,
-    cores.starved_hosts,
-    launching.pauses,
-    speed.slow_hosts,
-    speed.slow_periods,
-    memory.cpu_layers,
-    launching.slow_code,
-    launching.synchronising,
-    launching.eager_steps,
-    launching.overlap_off,
-    launching.between_graphs,
-    memory.copies,
-    memory.allocation,
-    memory.preemption,
-    network.collectives,
-    network.peer_copies,
-    network.kv_transfer,
-    balance.uneven_work,
-    balance.pipeline_bubbles,
-    causes.the_rest,
-]
-_FUNCTIONS_LISTED = 20
+_SUBJECTS = [interruptions, speed, launching, memory, network, balance, causes]
 
 
 def open_case(run: Run, tables: RunTables, steps: pl.DataFrame) -> Case:
     columns = ["source", "step", "cause", "tag", pl.col("ns").cast(pl.Float64)]
-    kinds = [tables.host_work, memory.copy_tags(run, tables, steps), network.transfers(run)]
+    kinds = [tables.host_work, memory.copy_tags(run, tables, steps), transfers(run)]
     return Case(run, tables, steps, pl.concat(table.select(columns) for table in kinds))
 
 
 def find_all(case: Case) -> list[_result.Finding]:
     """Costliest first. Of a trace that lacks much of its GPU work, only that can be said."""
-    detectors = [causes.missing_work] if case.run.incomplete else _DETECTORS
+    every = [detector for subject in _SUBJECTS for detector in subject.DETECTORS]
+    detectors = [causes.missing_work] if case.run.incomplete else every
     found = [finding for detector in detectors for finding in detector(case)]
     return sorted(found, key=lambda finding: -finding.lost_ns)
 
@@ -66,7 +46,7 @@ def code_behind_cpu_loss(case: Case) -> pl.DataFrame:
 
 def host_functions(code: pl.DataFrame) -> _result.HostFunctions:
     named = code.filter(pl.col("cause") != "cpu.untraced").drop_nulls("function")
-    top = largest(code.drop_nulls("function"), "function")[:_FUNCTIONS_LISTED]
+    top = largest(code.drop_nulls("function"), "function")[: _result.TOP_FUNCTIONS]
     return _result.HostFunctions(
         named_share=round(float(named["ns"].sum()) / max(float(code["ns"].sum()), 1), 4),
         functions=[_result.Function(shortened(name), int(ns)) for name, ns in top],

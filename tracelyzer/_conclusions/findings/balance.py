@@ -5,8 +5,12 @@ from collections.abc import Iterator
 import polars as pl
 
 from tracelyzer import _text
-from tracelyzer._conclusions.findings.case import Case, Claim, caused, largest
+from tracelyzer._conclusions.findings import remedies
+from tracelyzer._conclusions.findings.case import Case, Claim, Explained, caused, largest
+from tracelyzer._conclusions.findings.causes import of_cause
+from tracelyzer._conclusions.findings.kinds import Kind, Option
 from tracelyzer._knowledge import KERNEL_PURPOSES
+from tracelyzer._replay.changes import causes_in, levelled
 from tracelyzer._result import Finding
 
 _SLOWER = 1.05
@@ -14,6 +18,27 @@ _BROADLY = 0.8
 """Of a GPU's compute time, in kernels that are each slower than on its peers."""
 _IN_EXPERTS = 0.6
 _UNEVEN = caused("imbalance.uneven_work")
+
+
+def _level_gpus(_case: Case, one: Explained) -> Option:
+    return remedies.like_peers(one, levelled(one.finding.ranks, causes_in("work")))
+
+
+_SLOW_GPU = Kind(
+    "slow_gpu",
+    check="balance",
+    fixes=[
+        "Check that GPU's clocks, temperature and power limit (nvidia-smi -q -d PERFORMANCE), "
+        "and whether another process uses it."
+    ],
+    remedy=_level_gpus,
+)
+_UNEVEN_EXPERTS = Kind(
+    "uneven_experts",
+    check="balance",
+    fixes=["Spread the busiest experts over more ranks."],
+    remedy=remedies.even_work,
+)
 
 
 def uneven_work(case: Case) -> Iterator[Finding]:
@@ -37,19 +62,23 @@ def uneven_work(case: Case) -> Iterator[Finding]:
             "than on its peers. More tokens on that rank would look the same."
         )
         title = f"Rank {gpu['source']}'s GPU runs the same kernels {gpu['ratio']:.2f} times slower"
-        yield case.finding("slow_gpu", claim, title, [evidence], "medium")
+        yield case.finding(_SLOW_GPU, claim, title, [evidence], "medium")
     loaded = ranks.filter(pl.col("in_experts") >= _IN_EXPERTS)
-    for name, title, where in (
+    for kind, title, where in (
         (
-            "uneven_experts",
+            _UNEVEN_EXPERTS,
             "Experts are unevenly loaded",
             pl.col("source").is_in(loaded["source"].implode()),
         ),
-        ("uneven_work", "Some ranks have more GPU work than others", pl.lit(True)),
+        (
+            of_cause("imbalance.uneven_work"),
+            "Some ranks have more GPU work than others",
+            pl.lit(True),
+        ),
     ):
         if claim := case.claim(_UNEVEN, where):
             yield case.finding(
-                name,
+                kind,
                 claim,
                 title,
                 [_extra(kernels, claim, len(case.workers))],
@@ -119,5 +148,12 @@ def pipeline_bubbles(case: Case) -> Iterator[Finding]:
         ]
     ranks = [rank for rank, _ in largest(claim.rows, "rank")]
     yield case.finding(
-        "pipeline_bubble", claim, "Pipeline stages wait for each other", evidence, ranks=ranks
+        of_cause("imbalance.pipeline_bubble"),
+        claim,
+        "Pipeline stages wait for each other",
+        evidence,
+        ranks=ranks,
     )
+
+
+DETECTORS = [uneven_work, pipeline_bubbles]

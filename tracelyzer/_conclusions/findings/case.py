@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from tracelyzer import _result, _text
+from tracelyzer._conclusions.findings.kinds import Kind
 from tracelyzer._conclusions.findings.moments import worst_moment
 from tracelyzer._conclusions.run import HEALTHY_BELOW, LEAST_STEPS, Run
 from tracelyzer._conclusions.tables import NAMES, RunTables, spread
@@ -16,23 +17,12 @@ from tracelyzer._ranks.steps import NO_STEP
 _WORTH_SAYING = 0.02
 _WORTH_SAYING_IF_HEALTHY = 0.05
 _WORTH_SAYING_IN_OUTLIERS = 0.003
-_INHERENT = pl.col("category").is_in(["interconnect", "overhead", "unknown", "imbalance"]) | pl.col(
-    "cause"
-).is_in(
-    [
-        f"cpu.{detail}"
-        for detail in (
-            "dispatch",
-            "launch_call",
-            "sync",
-            "untraced",
-            "input_prep",
-            "scheduling",
-            "sampling",
-            "worker_broadcast",
-        )
-    ]
-)
+_ORDINARY = [
+    *("cpu.dispatch", "cpu.launch_call", "cpu.sync", "cpu.untraced"),
+    *("cpu.input_prep", "cpu.scheduling", "cpu.sampling", "cpu.worker_broadcast"),
+]
+_ALWAYS_SOME = ["interconnect", "overhead", "unknown", "imbalance"]
+_INHERENT = pl.col("category").is_in(_ALWAYS_SOME) | pl.col("cause").is_in(_ORDINARY)
 """A healthy run has some of each."""
 _MAY_BE_CORES = ["slow_host", "slow_function", "slow_periods", "host_pause", "untraced", "off_core"]
 _FUNCTIONS_KEPT = 8
@@ -59,6 +49,13 @@ class Claim:
         return [rank for rank, ns in sums if ns >= _RANK_SHARE * sums[0][1]]
 
 
+@dataclass(frozen=True)
+class Explained:
+    kind: Kind
+    claim: Claim
+    finding: _result.Finding
+
+
 class Case:
     def __init__(
         self, run: Run, tables: RunTables, steps: pl.DataFrame, tags: pl.DataFrame
@@ -66,7 +63,7 @@ class Case:
         """`tags` says, by `source`, `step` and `cause`, what kinds of event took the time."""
         self.run, self.tables, self.steps = run, tables, steps
         self.workers = dict(run.ranked_workers())
-        self.explained: list[tuple[_result.Finding, Claim]] = []
+        self.explained: list[Explained] = []
         self.slower_hosts: dict[int, float] = {}
         """How many times longer than its peers a rank takes for the same calls."""
         counted = tables.ledger.filter(pl.col("category") != "no_demand")
@@ -137,7 +134,7 @@ class Case:
 
     def finding(
         self,
-        name: str,
+        kind: Kind,
         claim: Claim,
         title: str,
         evidence: Iterable[str | None] = (),
@@ -156,12 +153,12 @@ class Case:
         wait = self.tables.hosts.waits.get((ranks or claim.ranks)[0])
         said = [
             *evidence,
-            wait.sentence() if wait and name in _MAY_BE_CORES else None,
+            wait.sentence() if wait and kind.id in _MAY_BE_CORES else None,
             *(self._where_it_went(claim, code) if name_code else ()),
             self._who_waited(claim),
         ]
         found = _result.Finding(
-            id=name,
+            id=kind.id,
             category="memory" if category == "work" else category,
             title=title,
             lost_ns=int(claim.ns),
@@ -175,10 +172,10 @@ class Case:
                 _result.Function(_text.shortened(function), int(ns))
                 for function, ns in largest(code, "function")[:_FUNCTIONS_KEPT]
             ],
-            fixes=self.run.fixes(name, capture),
+            fixes=self.run.fixes(kind.id, capture, kind.fixes),
             moment=worst_moment(self.run, claim.rows),
         )
-        self.explained.append((found, claim))
+        self.explained.append(Explained(kind, claim, found))
         return found
 
     def _where_it_went(self, claim: Claim, code: pl.DataFrame) -> Iterable[str]:

@@ -5,31 +5,24 @@ from collections.abc import Iterator
 import polars as pl
 
 from tracelyzer import _text
+from tracelyzer._conclusions.findings import remedies
 from tracelyzer._conclusions.findings.case import Case, Claim, caused, largest
+from tracelyzer._conclusions.findings.kinds import Kind
 from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, WARMING, category_of
 from tracelyzer._ranks.steps import NO_STEP
 from tracelyzer._result import Confidence, Finding
 
 _VAGUE = ["cpu.untraced", "cpu.off_core", "cpu.worker_broadcast"]
+_REMEDIES = {
+    "cpu.sync": remedies.no_syncs,
+    "memory.kv_swap": remedies.no_copies,
+    "imbalance.uneven_work": remedies.even_work,
+    "imbalance.pipeline_bubble": remedies.full_pipeline,
+}
 
 
-def interruptions(case: Case) -> Iterator[Finding]:
-    """These explain a slow rank or step by themselves."""
-    if claim := case.claim(caused(*WARMING), pl.col("settled")):
-        evidence = "It strikes after the run has settled, so a shape or a code path is still new."
-        title = "Code is compiled or loaded in mid-run"
-        yield case.finding("recompilation", claim, title, [evidence, _in_outliers(case, claim)])
-    if claim := case.claim(caused(*WARMING)):
-        steps = case.steps.filter("warm_up")["step"].unique()
-        when = (
-            f"Set apart as warm-up: {_text.numbered('step', steps)}."
-            if len(steps)
-            else gap_sizes(case, claim)
-        )
-        title = "Compilation, loading or set-up falls within the capture"
-        yield case.finding("warm_up", claim, title, [when])
-    for cause in ("cpu.gc", "cpu.descheduled", "cpu.gil"):
-        yield from by_cause(case, cause)
+def of_cause(cause: str) -> Kind:
+    return Kind(cause.partition(".")[2], CAUSES[cause].check, remedy=_REMEDIES.get(cause))
 
 
 def missing_work(case: Case) -> Iterator[Finding]:
@@ -39,7 +32,10 @@ def missing_work(case: Case) -> Iterator[Finding]:
 def the_rest(case: Case) -> Iterator[Finding]:
     if claim := case.claim(caused("cpu.dispatch", "cpu.launch_call")):
         yield case.finding(
-            "dispatch", claim, "The GPU waits for the host's next launch", [gap_sizes(case, claim)]
+            of_cause("cpu.dispatch"),
+            claim,
+            "The GPU waits for the host's next launch",
+            [gap_sizes(case, claim)],
         )
     for cause, _ in largest(case.peek(), "cause"):
         if category_of(cause) in LOST_CATEGORIES and cause not in (*WARMING, "cpu.launch_call"):
@@ -49,9 +45,9 @@ def the_rest(case: Case) -> Iterator[Finding]:
 def by_cause(case: Case, cause: str) -> Iterator[Finding]:
     if claim := case.claim(caused(cause)):
         confidence: Confidence = "medium" if cause in _VAGUE else "high"
-        evidence = [_reading(case, claim, cause), gap_sizes(case, claim), _in_outliers(case, claim)]
+        evidence = [_reading(case, claim, cause), gap_sizes(case, claim), in_outliers(case, claim)]
         yield case.finding(
-            cause.partition(".")[2],
+            of_cause(cause),
             claim,
             f"Time goes to {CAUSES[cause].label}",
             [*filter(None, evidence)]
@@ -78,7 +74,7 @@ def gap_sizes(case: Case, claim: Claim) -> str | None:
     )
 
 
-def _in_outliers(case: Case, claim: Claim) -> str | None:
+def in_outliers(case: Case, claim: Claim) -> str | None:
     if claim.share(pl.col("outlier")) < 0.5:
         return None
     steps = case.steps.filter("outlier").join(claim.rows, ["rank", "step"], "semi").sort("duration")
@@ -128,3 +124,6 @@ def _reading(case: Case, claim: Claim, cause: str) -> str | None:
     if len(in_server) and not len(case.tables.host_work.filter(cause=cause)):
         return "The workers had no batch while the API server or scheduler process did this."
     return None
+
+
+DETECTORS = [the_rest]

@@ -6,55 +6,122 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _text
-from tracelyzer._conclusions.findings.case import Case, Claim, caused, largest
-from tracelyzer._conclusions.findings.causes import gap_sizes
+from tracelyzer._conclusions.findings import remedies
+from tracelyzer._conclusions.findings.case import Case, Claim, Explained, caused, largest
+from tracelyzer._conclusions.findings.causes import gap_sizes, of_cause
+from tracelyzer._conclusions.findings.kinds import Kind, Option
 from tracelyzer._conclusions.profiler_cost import SLOWED
 from tracelyzer._conclusions.steps import steady
+from tracelyzer._replay.changes import graphed, without_waits
+from tracelyzer._replay.parts import Role
 from tracelyzer._result import Finding
 from tracelyzer._tables import ints
 
 _LAUNCHING = ["cpu.dispatch", "cpu.launch_call"]
 _BETWEEN = [*_LAUNCHING, "cpu.host_code", "cpu.untraced", "cpu.sync"]
-_ORDINARY = [
-    "cpu.dispatch",
-    "cpu.host_code",
-    "cpu.untraced",
-    "cpu.input_prep",
-    "cpu.scheduling",
-    "cpu.sampling",
-]
-_PAUSE_NS = 10_000_000
-_RARE = 0.25
+_LEAST_ROUND_TRIPS = 4
+_CPU_LAYERS_NS = 3_000_000
+"""Longer than llama.cpp takes between tokens with every layer on the GPU."""
 _LONG_NS = 1_000_000
 _SYNCS_A_STEP = 2.5
 """An engine waits once or twice a step for its tokens. More is a fault of its own."""
 _MOST_STEPS = 0.6
 
 
-def pauses(case: Case) -> Iterator[Finding]:
-    """Rare stops, each far longer than a step usually is."""
-    steps = case.steps.filter(~pl.col("warm_up")).select(
-        "step", "typical", "of_steps", source="rank"
+def _graphs(_case: Case, _one: Explained) -> Option:
+    return Option("CUDA graphs", graphed())
+
+
+def _graphs_in_its_steps(_case: Case, one: Explained) -> Option:
+    return Option("CUDA graphs in these steps", graphed({*one.claim.rows["step"]}))
+
+
+def _overlapped(_case: Case, _one: Explained) -> Option:
+    return Option("scheduling overlapped", remedies.NO_SYNCS + without_waits(Role.BATCH_WAIT))
+
+
+_CPU_LAYERS = Kind(
+    "cpu_layers",
+    check="host_work",
+    fixes=[
+        "Fit more of the model on the GPU, by quantising it or its KV cache.",
+        "For what stays on the CPU: use as many threads as physical cores, a build with the "
+        "CPU's vector instructions (AVX2, AVX-512, AMX or NEON), and every memory channel.",
+    ],
+)
+_BLOCKING_UPLOADS = Kind(
+    "blocking_uploads",
+    check="synchronisation",
+    fixes=[
+        "Upload from pinned, contiguous buffers with non_blocking=True, so that the host need "
+        "not wait for queued work."
+    ],
+    remedy=remedies.no_syncs,
+)
+_OUT_OF_GRAPHS = Kind(
+    "out_of_graphs",
+    check="graphs",
+    fixes=["Capture graphs for the larger batches too, or cap the batch at the largest graph."],
+    remedy=_graphs_in_its_steps,
+)
+_EAGER_PREFILL = Kind(
+    "eager_prefill",
+    check="launches",
+    fixes=["Give each prefill step more tokens, or run prefill from graphs too."],
+    remedy=_graphs_in_its_steps,
+)
+_LAUNCH_BOUND = Kind(
+    "launch_bound",
+    check="launches",
+    fixes=[
+        "Replay the kernels from CUDA graphs, fuse them, or raise the batch size. A faster core "
+        "helps; more cores do not."
+    ],
+    remedy=_graphs,
+)
+_OVERLAP_OFF = Kind("overlap_off", check="synchronisation", remedy=_overlapped)
+_BETWEEN_GRAPHS = Kind(
+    "between_graphs",
+    check="launches",
+    fixes=[
+        "Bring more of the step into the graphs, or raise the batch size. A faster core helps; "
+        "more cores do not."
+    ],
+)
+
+
+def cpu_layers(case: Case) -> Iterator[Finding]:
+    work = case.tables.host_work.filter(pl.col("tag").is_in(["round_trip", "uneven_round_trip"]))
+    tags = ["round_trip"]
+    # With its first layers on the CPU, llama.cpp downloads logits and uploads an activation.
+    long = work.filter(pl.col("longest") >= _CPU_LAYERS_NS)
+    if case.run.engine == "llama_cpp" and 2 * float(long["ns"].sum()) > float(work["ns"].sum()):
+        tags.append("uneven_round_trip")
+    if (
+        work.filter(pl.col("tag").is_in(tags), ~caused("cpu.launch_call"))["gaps"].sum()
+        < _LEAST_ROUND_TRIPS
+    ):
+        return
+    unnamed = caused(
+        "cpu.sync",
+        "cpu.dispatch",
+        "cpu.host_code",
+        "cpu.untraced",
+        "cpu.launch_call",
+        "cpu.blocked",
     )
-    long = (
-        case.tables.host_work.filter(caused(*_ORDINARY), pl.col("longest") >= _PAUSE_NS)
-        .join(steps, ["source", "step"])
-        .filter(pl.col("longest") >= 2 * pl.col("typical"))
-        .filter(pl.col("step").n_unique().over("source") <= _RARE * pl.col("of_steps"))
-    )
-    place = pl.struct("source", "step", "cause")
-    if len(long) and (claim := case.claim(place.is_in(long.select(place).to_series().implode()))):
-        worst, count = long.sort("longest").row(-1, named=True), long["step"].n_unique()
-        title = (
-            f"The host of {_text.ranks(claim.ranks)} stops for "
-            f"{'up to ' * (count > 1)}{_text.duration(worst['longest'])}"
-        )
+    if claim := case.claim(unnamed, pl.col("tag").is_in(tags)):
         evidence = (
-            f"In {_text.numbered('step', long['step'])}, ordinary code takes far longer than a "
-            f"whole step usually does ({_text.duration(worst['typical'])}). Garbage collection "
-            "and CPU throttling both look like this."
+            "The GPU alternates between busy and idle: data comes down before each pause, and "
+            "goes back up after it."
         )
-        yield case.finding("host_pause", claim, title, [evidence], "medium")
+        yield case.finding(
+            _CPU_LAYERS,
+            claim,
+            "Part of the model runs on the CPU",
+            [evidence, gap_sizes(case, claim)],
+            "medium",
+        )
 
 
 def slow_code(case: Case) -> Iterator[Finding]:
@@ -71,7 +138,7 @@ def slow_code(case: Case) -> Iterator[Finding]:
     name, ns = largest(own, "function")[0]
     if 2 * ns > float(work["ns"].sum()) and (claim := case.claim(unnamed)):
         title = f"The GPU waits while the host runs {_text.quoted(name, 90)}"
-        yield case.finding("host_code", claim, title, [gap_sizes(case, claim)])
+        yield case.finding(of_cause("cpu.host_code"), claim, title, [gap_sizes(case, claim)])
 
 
 def synchronising(case: Case) -> Iterator[Finding]:
@@ -82,7 +149,7 @@ def synchronising(case: Case) -> Iterator[Finding]:
         )
         title = "Uploads from pageable memory stall the host"
         yield case.finding(
-            "blocking_uploads", claim, title, [evidence, _site(case, claim)], name_code=False
+            _BLOCKING_UPLOADS, claim, title, [evidence, _site(case, claim)], name_code=False
         )
     drains = (
         case.tables.host_work.filter(caused("cpu.sync"))
@@ -101,7 +168,11 @@ def synchronising(case: Case) -> Iterator[Finding]:
     if claim := case.claim(caused("cpu.sync"), where):
         title = "Synchronising calls and blocking copies drain the GPU's queue"
         yield case.finding(
-            "sync", claim, title, [_site(case, claim), gap_sizes(case, claim)], name_code=False
+            of_cause("cpu.sync"),
+            claim,
+            title,
+            [_site(case, claim), gap_sizes(case, claim)],
+            name_code=False,
         )
 
 
@@ -125,14 +196,14 @@ def eager_steps(case: Case) -> Iterator[Finding]:
         )
         if claim := case.claim(*eager, like, ~pl.col("warm_up")):
             yield case.finding(
-                "out_of_graphs", claim, "Some steps fall out of CUDA graphs", _graph_limit(mixed)
+                _OUT_OF_GRAPHS, claim, "Some steps fall out of CUDA graphs", _graph_limit(mixed)
             )
     decode = case.steps.filter(phase="decode")
     prefill = pl.col("phase").is_in(["prefill", "mixed"])
     if len(decode) and decode["graphed"].all() and (claim := case.claim(*eager, prefill)):
         evidence = "Decode runs from graphs, but steps with prefill are launched kernel by kernel."
         title = "Steps with prefill are bound by their launches"
-        yield case.finding("eager_prefill", claim, title, [evidence, gap_sizes(case, claim)])
+        yield case.finding(_EAGER_PREFILL, claim, title, [evidence, gap_sizes(case, claim)])
     if claim := case.claim(*eager):
         kernels = case.tables.kernels.filter(source=claim.ranks[0])
         length = float(kernels["ns"].sum()) / max(float(kernels["count"].sum()), 1)
@@ -143,19 +214,19 @@ def eager_steps(case: Case) -> Iterator[Finding]:
             "one, without graphs."
         )
         title = "The host launches kernels more slowly than the GPU runs them"
-        yield case.finding("launch_bound", claim, title, [evidence, gap_sizes(case, claim)])
+        yield case.finding(_LAUNCH_BOUND, claim, title, [evidence, gap_sizes(case, claim)])
 
 
 def _graph_limit(steps: pl.DataFrame) -> Iterator[str]:
-    eager, graphed = steps.filter(~pl.col("graphed")), steps.filter("graphed")
+    eager, replayed = steps.filter(~pl.col("graphed")), steps.filter("graphed")
     slow, fast = (
-        _text.duration(float(np.median(ints(one, "duration")))) for one in (eager, graphed)
+        _text.duration(float(np.median(ints(one, "duration")))) for one in (eager, replayed)
     )
     yield (
         f"{_text.percent(len(eager), len(steps))} of like steps launch kernel by kernel. They "
         f"take {slow}, against {fast} from graphs."
     )
-    largest_graph, smallest = ints(graphed, "batch_size").max(), ints(eager, "batch_size").min()
+    largest_graph, smallest = ints(replayed, "batch_size").max(), ints(eager, "batch_size").min()
     if 0 < largest_graph < smallest:
         yield (
             f"Batches of up to {largest_graph} run from graphs; those of {smallest} or more do not."
@@ -176,7 +247,7 @@ def overlap_off(case: Case) -> Iterator[Finding]:
             and "overlap_on" not in signs
             and not job.analysis.matches.is_pipeline
         )
-        if not seen or not case.run.fixes("overlap_off"):
+        if not seen or not case.run.fixes(_OVERLAP_OFF.id):
             continue
         hidden = [*_BETWEEN, "cpu.scheduling", "cpu.input_prep", "cpu.worker_broadcast"]
         where = (pl.col("job") == job.number) & (pl.col("phase") != "prefill") & ~pl.col("warm_up")
@@ -193,9 +264,7 @@ def overlap_off(case: Case) -> Iterator[Finding]:
                 else None,
             ]
             title = "Scheduling does not overlap the GPU's work"
-            yield case.finding(
-                "overlap_off", claim, title, evidence, "high" if stated else "medium"
-            )
+            yield case.finding(_OVERLAP_OFF, claim, title, evidence, "high" if stated else "medium")
 
 
 def between_graphs(case: Case) -> Iterator[Finding]:
@@ -217,4 +286,7 @@ def between_graphs(case: Case) -> Iterator[Finding]:
             else None
         )
         title = "Host work between graph launches leaves the GPU idle"
-        yield case.finding("between_graphs", claim, title, [evidence, gap_sizes(case, claim)])
+        yield case.finding(_BETWEEN_GRAPHS, claim, title, [evidence, gap_sizes(case, claim)])
+
+
+DETECTORS = [cpu_layers, slow_code, synchronising, eager_steps, overlap_off, between_graphs]

@@ -6,8 +6,10 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _text
+from tracelyzer._conclusions.findings import remedies
 from tracelyzer._conclusions.findings.case import Case, Claim, caused
-from tracelyzer._conclusions.findings.causes import by_cause, gap_sizes
+from tracelyzer._conclusions.findings.causes import by_cause, gap_sizes, of_cause
+from tracelyzer._conclusions.findings.kinds import Kind
 from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.tables import CAUSE, RunTables
 from tracelyzer._knowledge import gpu_model
@@ -20,9 +22,40 @@ _LAYER_BYTES = 1 << 20
 _RECURRING = 4
 _UPLOADS_A_STEP = 4
 """A step's inputs come in fewer."""
-_CPU_LAYERS_NS = 3_000_000
-"""Longer than llama.cpp takes between tokens with every layer on the GPU."""
 _NEARLY_FULL = 0.9
+
+
+_WEIGHT_OFFLOAD = Kind(
+    "weight_offload",
+    check="copies",
+    fixes=[
+        "Keep the data on the GPU, by quantising or sharding it. Otherwise upload it from pinned "
+        "memory on a second stream, a layer ahead."
+    ],
+    remedy=remedies.no_copies,
+)
+_PAGEABLE_COPIES = Kind(
+    "pageable_copies",
+    check="copies",
+    fixes=[
+        "Copy to and from pinned memory (pin_memory=True), with non_blocking=True, on a second "
+        "stream while kernels run."
+    ],
+)
+_CONTROL_COPIES = Kind(
+    "control_copies",
+    check="copies",
+    fixes=[
+        "Pack the small values into one buffer and copy it once, or keep them on the GPU. A "
+        "faster link would not help."
+    ],
+)
+_MEMORY_FULL = Kind("memory_full", check="allocation")
+_KV_PREEMPTION = Kind(
+    "kv_preemption",
+    check="preemption",
+    fixes=["Give the KV cache more room, or admit fewer requests."],
+)
 
 
 def copy_tags(run: Run, tables: RunTables, steps: pl.DataFrame) -> pl.DataFrame:
@@ -64,7 +97,7 @@ def copies(case: Case) -> Iterator[Finding]:
             "Uploads of the same sizes recur, little comes back, and no kernel runs meanwhile."
         )
         title = "Offloaded weights or KV cache are uploaded again and again"
-        yield case.finding("weight_offload", found, title, [evidence, *facts(found)])
+        yield case.finding(_WEIGHT_OFFLOAD, found, title, [evidence, *facts(found)])
     swapped = caused("memory.kv_swap") | (caused(*_COPIES) & (pl.col("tag") == "swap"))
     if found := case.claim(swapped):
         named = found.share(caused("memory.kv_swap")) > 0.5
@@ -75,22 +108,26 @@ def copies(case: Case) -> Iterator[Finding]:
         )
         title = "KV cache moves between the GPU and the host"
         yield case.finding(
-            "kv_swap", found, title, [evidence, *facts(found)], "high" if named else "medium"
+            of_cause("memory.kv_swap"),
+            found,
+            title,
+            [evidence, *facts(found)],
+            "high" if named else "medium",
         )
-    for tag, name, title in (
+    for tag, kind, title in (
         (
             "pageable",
-            "pageable_copies",
+            _PAGEABLE_COPIES,
             "Copies through pageable memory block the host and the GPU",
         ),
-        ("control", "control_copies", "Many small copies each pay the link's latency"),
+        ("control", _CONTROL_COPIES, "Many small copies each pay the link's latency"),
     ):
         if found := claim(tag):
-            yield case.finding(name, found, title, facts(found))
+            yield case.finding(kind, found, title, facts(found))
     for cause, title in zip(_COPIES, ("Uploads are", "Downloads are"), strict=True):
         if found := case.claim(caused(cause)):
             yield case.finding(
-                cause.partition(".")[2], found, f"{title} not hidden behind kernels", facts(found)
+                of_cause(cause), found, f"{title} not hidden behind kernels", facts(found)
             )
 
 
@@ -100,52 +137,14 @@ def _traffic(case: Case, copies: pl.DataFrame, rank: int) -> str:
     said = f"Rank {rank} makes {count:,} such cop{'y' if count == 1 else 'ies'}"
     if not moved or not time:
         return f"{said}."
-    memory = (
-        "pageable"
-        if 2 * float(copies.filter("pageable")["ns"].sum()) > time
-        else "pinned or unstated"
-    )
+    pageable = 2 * float(copies.filter("pageable")["ns"].sum()) > time
     worker = case.workers[rank]
     ceiling = gpu_model(worker.origin.gpu_models.get(worker.device)).host
     of = f" of at most {ceiling} for its link to the host" if ceiling else ""
-    source = ", from pageable memory" if memory == "pageable" else ""
+    source = ", from pageable memory" if pageable else ""
     return (
         f"{said} of {_text.size(moved / count)} on average{source}, at {moved / time:.3g} GB/s{of}."
     )
-
-
-def cpu_layers(case: Case) -> Iterator[Finding]:
-    work = case.tables.host_work.filter(pl.col("tag").is_in(["round_trip", "uneven_round_trip"]))
-    tags = ["round_trip"]
-    # With its first layers on the CPU, llama.cpp downloads logits and uploads an activation.
-    long = work.filter(pl.col("longest") >= _CPU_LAYERS_NS)
-    if case.run.engine == "llama_cpp" and 2 * float(long["ns"].sum()) > float(work["ns"].sum()):
-        tags.append("uneven_round_trip")
-    if (
-        work.filter(pl.col("tag").is_in(tags), ~caused("cpu.launch_call"))["gaps"].sum()
-        < _RECURRING
-    ):
-        return
-    unnamed = caused(
-        "cpu.sync",
-        "cpu.dispatch",
-        "cpu.host_code",
-        "cpu.untraced",
-        "cpu.launch_call",
-        "cpu.blocked",
-    )
-    if claim := case.claim(unnamed, pl.col("tag").is_in(tags)):
-        evidence = (
-            "The GPU alternates between busy and idle: data comes down before each pause, and "
-            "goes back up after it."
-        )
-        yield case.finding(
-            "cpu_layers",
-            claim,
-            "Part of the model runs on the CPU",
-            [evidence, gap_sizes(case, claim)],
-            "medium",
-        )
 
 
 def allocation(case: Case) -> Iterator[Finding]:
@@ -161,7 +160,7 @@ def allocation(case: Case) -> Iterator[Finding]:
     if claim := case.claim(caused("memory.allocator"), pl.col("source").is_in(list(fullness))):
         title = "The GPU is nearly full, so memory is freed and allocated again"
         yield case.finding(
-            "memory_full", claim, title, [fullness[claim.ranks[0]], gap_sizes(case, claim)]
+            _MEMORY_FULL, claim, title, [fullness[claim.ranks[0]], gap_sizes(case, claim)]
         )
     yield from by_cause(case, "memory.allocator")
 
@@ -191,9 +190,12 @@ def preemption(case: Case) -> Iterator[Finding]:
             "kernels, which the ledger counts as work."
         )
         yield case.finding(
-            "kv_preemption",
+            _KV_PREEMPTION,
             claim,
             "The KV cache is full, so requests are computed twice",
             [evidence],
             "low",
         )
+
+
+DETECTORS = [copies, allocation, preemption]

@@ -6,114 +6,90 @@ import polars as pl
 
 from tracelyzer import _text
 from tracelyzer._conclusions import traffic
-from tracelyzer._conclusions.findings.case import Case, caused, largest
+from tracelyzer._conclusions.findings import remedies
+from tracelyzer._conclusions.findings.case import Case, Explained, caused, largest
+from tracelyzer._conclusions.findings.causes import of_cause
+from tracelyzer._conclusions.findings.kinds import Kind, Option
+from tracelyzer._conclusions.findings.transfers import BROKEN_NS, SMALL_BYTES, transfers
 from tracelyzer._conclusions.layout import pool_of
-from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._conclusions.tables import CAUSE
-from tracelyzer._knowledge import gpu_model
+from tracelyzer._knowledge import CODE
+from tracelyzer._replay.changes import levelled
 from tracelyzer._result import Confidence, Finding
 
-_SMALL_BYTES = 256 << 10
-_BRIEF_NS = 20_000
-_FEW_TOKENS, _MANY_TOKENS = 32, 512
-"""Where no size is recorded, the step's tokens or else the collective's length must tell."""
-_SLOWER_GROUP = 1.5
-_COMPARED = 5
-_PCIE_GB_PER_S = 30
-_LARGE_BYTES = 4 << 20
-_BROKEN_NS = 200_000
-"""No working direct link or RDMA network takes this long for a group's quickest collectives."""
-_SHARDING = ["all_reduce", "all_gather", "reduce_scatter"]
 
-_FINDINGS: dict[str, tuple[str, Confidence]] = {
-    "link_or_rank": ("Collectives are long, from the link or from a rank that is not shown", "low"),
-    "slow_group": ("The same collectives are slower among some GPUs than among others", "high"),
-    "slow_transport": (
+def _level_links(_case: Case, one: Explained) -> Option:
+    change = levelled(one.finding.ranks, [CODE["interconnect.collective"]])
+    return remedies.like_peers(one, change)
+
+
+_LINK_OR_RANK = Kind("link_or_rank", check=None)
+_SLOW_GROUP = Kind(
+    "slow_group",
+    check="link",
+    fixes=[
+        "Compare these GPUs' links with the others': nvidia-smi topo -m, nvidia-smi nvlink "
+        "--status, and NCCL_DEBUG=INFO."
+    ],
+    remedy=_level_links,
+)
+_SLOW_TRANSPORT = Kind(
+    "slow_transport",
+    check="link",
+    fixes=[
+        "Run with NCCL_DEBUG=INFO to see the transport. Remove NCCL_P2P_DISABLE and "
+        "NCCL_SHM_DISABLE, check peer access with nvidia-smi topo -m, and give the container "
+        "enough shared memory."
+    ],
+)
+_TP_ACROSS_HOSTS = Kind(
+    "tp_across_hosts",
+    check="link",
+    fixes=[
+        "Keep tensor parallelism within a host, and use pipeline or data parallelism between "
+        "hosts.",
+        "Run with NCCL_DEBUG=INFO. NET/Socket means TCP: install libibverbs, and check "
+        "NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_SOCKET_IFNAME.",
+    ],
+)
+_TP_OVER_PCIE = Kind("tp_over_pcie", check="link")
+_COLLECTIVE_LATENCY = Kind(
+    "collective_latency",
+    check="link",
+    fixes=["Use fewer ranks in each collective, or a larger batch. More bandwidth would not help."],
+)
+_COLLECTIVE_BANDWIDTH = Kind(
+    "collective_bandwidth",
+    check="link",
+    fixes=[
+        "Measure the link with nccl-tests. If it is slow there too, check the transport "
+        "(NCCL_DEBUG=INFO), PCIe ACS, NCCL_NET_GDR_LEVEL and leftover NCCL_P2P_DISABLE or "
+        "NCCL_ALGO.",
+        "If the link is sound, send less, or overlap the collectives with compute.",
+    ],
+)
+
+_FINDINGS: list[tuple[Kind, str, Confidence]] = [
+    (_LINK_OR_RANK, "Collectives are long, from the link or from a rank that is not shown", "low"),
+    (_SLOW_GROUP, "The same collectives are slower among some GPUs than among others", "high"),
+    (
+        _SLOW_TRANSPORT,
         "Small collectives within a host take far longer than they should",
         "medium",
     ),
-    "tp_across_hosts": ("Tensor parallelism crosses hosts", "high"),
-    "tp_over_pcie": ("Tensor parallelism runs over PCIe", "medium"),
-    "collective_latency": ("Many small collectives each pay the link's latency", "high"),
-    "collective_bandwidth": ("Large collectives are bound by the link's bandwidth", "high"),
-    "collective": ("Collectives are not hidden behind compute", "medium"),
-}
-
-
-def transfers(run: Run) -> pl.DataFrame:
-    """Each GPU collective's exposed transfer, with the finding that it belongs to as its `tag`."""
-    return pl.concat(_job_transfers(job) for job in run.jobs)
-
-
-def _job_transfers(job: RankedJob) -> pl.DataFrame:
-    models = [gpu_model(one.origin.gpu_models.get(one.device)) for one in job.workers]
-    facts = pl.DataFrame(
-        {
-            "source": job.ranks,
-            "host": pl.Series([one.origin.host for one in job.workers], dtype=pl.String),
-            "direct": [model.direct for model in models],
-            "rack": [model.rack for model in models],
-        }
-    )
-    rows = traffic.rows(job).filter(~pl.col("on_host"), ~pl.col("opaque"), pl.col("transfer") > 0)
-    length, size = pl.col("transfer_length"), pl.col("whole_bytes")
-    tokens = job.analysis.scope.steps.select("worker", "step", "tokens")
-    like = ["family", "operation", "whole_bytes", "size", "tokens"]
-    rows = (
-        rows.hstack(facts[rows["worker"]])
-        .join(tokens, ["worker", "step"], "left", maintain_order="left")
-        .with_columns(
-            hosts=pl.col("host").drop_nulls().n_unique().over("instance"),
-            circle=pl.col("worker").min().over("instance"),
-        )
-        .with_columns(
-            typical=pl.when(pl.len().over(*like, "circle") >= _COMPARED).then(
-                length.median().over(*like, "circle")
-            )
-        )
-        .with_columns(
-            fastest=pl.col("typical").min().over(like),
-            quickest=length.quantile(0.1).over("circle", "hosts"),
-        )
-    )
-    serving = not any("training" in one.process.signs for one in job.workers)
-    sharding = pl.col("operation").is_in(_SHARDING) & serving
-    crawls = (
-        (size >= _LARGE_BYTES)
-        & (pl.col("bus_bytes") / length < _PCIE_GB_PER_S)
-        & (pl.col("hosts") == 1)
-    )
-    small = pl.coalesce(size <= _SMALL_BYTES, pl.col("tokens") <= _FEW_TOKENS, length < _BRIEF_NS)
-    tags = {
-        "link_or_rank": pl.col("unproven"),
-        "slow_group": pl.col("typical") >= _SLOWER_GROUP * pl.col("fastest"),
-        "slow_transport": small
-        & (pl.col("hosts") == 1)
-        & pl.col("direct")
-        & (pl.col("quickest") > _BROKEN_NS),
-        "tp_across_hosts": sharding & (pl.col("hosts") > 1) & ~pl.col("rack"),
-        "tp_over_pcie": sharding & (~pl.col("direct") | crawls),
-        "collective_latency": small,
-        "collective_bandwidth": pl.coalesce(size > _SMALL_BYTES, pl.col("tokens") >= _MANY_TOKENS),
-    }
-    named = (pl.when(holds).then(pl.lit(tag)) for tag, holds in tags.items())
-    return rows.select(
-        pl.col("family").cast(pl.String),
-        *("source", "instance", "operation", "hosts", "ceiling", "bus_bytes", "whole_bytes"),
-        *("transfer_length", "typical", "fastest", "quickest", "step", "tokens"),
-        job=pl.lit(job.number),
-        small=small,
-        cause=pl.lit("interconnect.collective", CAUSE),
-        tag=pl.coalesce(*named, pl.lit("collective")),
-        ns="transfer",
-    )
+    (_TP_ACROSS_HOSTS, "Tensor parallelism crosses hosts", "high"),
+    (_TP_OVER_PCIE, "Tensor parallelism runs over PCIe", "medium"),
+    (_COLLECTIVE_LATENCY, "Many small collectives each pay the link's latency", "high"),
+    (_COLLECTIVE_BANDWIDTH, "Large collectives are bound by the link's bandwidth", "high"),
+    (of_cause("interconnect.collective"), "Collectives are not hidden behind compute", "medium"),
+]
 
 
 def collectives(case: Case) -> Iterator[Finding]:
     if not len(case.peek(caused("interconnect.collective"))):
         return
     rows = transfers(case.run)
-    for name, (title, confidence) in _FINDINGS.items():
+    for kind, title, confidence in _FINDINGS:
+        name = kind.id
         # The last takes whatever was too little for a finding of its own.
         tag = pl.col("tag") != "link_or_rank" if name == "collective" else pl.col("tag") == name
         if claim := case.claim(caused("interconnect.collective"), tag):
@@ -126,7 +102,7 @@ def collectives(case: Case) -> Iterator[Finding]:
             ):
                 confidence = "medium"
             yield case.finding(
-                name, claim, title, _describe(name, own) if len(own) else [], confidence
+                kind, claim, title, _describe(name, own) if len(own) else [], confidence
             )
 
 
@@ -157,7 +133,7 @@ def _describe(name: str, rows: pl.DataFrame) -> Iterator[str]:
         f"In the costliest kind, {_text.count(facts['count'], operation)}, even the last rank to "
         f"arrive takes a median of {length}{size}."
     )
-    if (facts["whole_bytes"] or 0) > _SMALL_BYTES and facts["rate"]:
+    if (facts["whole_bytes"] or 0) > SMALL_BYTES and facts["rate"]:
         ceiling = facts["ceiling"] if facts["hosts"] <= 1 else None
         of = (
             f", {_text.percent(facts['rate'], ceiling)} of this GPU's fastest link ({ceiling} GB/s)"
@@ -167,7 +143,7 @@ def _describe(name: str, rows: pl.DataFrame) -> Iterator[str]:
         yield f"Bus bandwidth is {facts['rate']:.3g} GB/s{of}."
     if facts["hosts"] > 1:
         yield f"Each spans {facts['hosts']} hosts."
-        if facts["quickest"] > _BROKEN_NS and facts["small"] == 1:
+        if facts["quickest"] > BROKEN_NS and facts["small"] == 1:
             yield "That is too slow for RDMA at this size, and points to TCP."
     if name == "slow_transport":
         yield "At this size, tens of microseconds are usual."
@@ -198,7 +174,7 @@ def peer_copies(case: Case) -> Iterator[Finding]:
         title = "Copies between GPUs are not hidden behind compute"
         if slow:
             title = f"The link from GPU {slow.from_device} to GPU {slow.to_device} is slow"
-        yield case.finding("peer_copy", claim, title, [evidence])
+        yield case.finding(of_cause("interconnect.peer_copy"), claim, title, [evidence])
 
 
 def kv_transfer(case: Case) -> Iterator[Finding]:
@@ -213,5 +189,11 @@ def kv_transfer(case: Case) -> Iterator[Finding]:
                 f"{_text.percent(ns, whole)} of its time on it."
             )
         yield case.finding(
-            "kv_transfer", claim, "KV cache transfer is on the critical path", evidence
+            of_cause("interconnect.kv_transfer"),
+            claim,
+            "KV cache transfer is on the critical path",
+            evidence,
         )
+
+
+DETECTORS = [collectives, peer_copies, kv_transfer]

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 import polars as pl
 
 from tracelyzer import _text
-from tracelyzer._conclusions.findings.case import Case, Claim, caused, largest
+from tracelyzer._conclusions.findings import remedies
+from tracelyzer._conclusions.findings.case import Case, Claim, Explained, caused, largest
+from tracelyzer._conclusions.findings.kinds import Kind, Option
 from tracelyzer._conclusions.profiler_cost import SLOWED
 from tracelyzer._conclusions.steps import steady
 from tracelyzer._knowledge import CAUSES
-from tracelyzer._process.figures import short_frame
+from tracelyzer._process.names import short_frame
+from tracelyzer._replay.changes import levelled
 from tracelyzer._result import Finding
 
 _REPEATED = 3
@@ -23,6 +26,48 @@ _LEAST_SLOW_STEPS = 3
 _CODE = [cause for cause in SLOWED if cause != "cpu.data_loading"]
 _UNNAMED = ["cpu.dispatch", "cpu.launch_call", "cpu.host_code", "cpu.untraced", "cpu.sync"]
 """Work that a rule knows has a finding of its own, with better advice."""
+
+
+def _level_hosts(case: Case, one: Explained) -> Option:
+    change = levelled(one.finding.ranks, remedies.OWN_HOST, case.slower_hosts)
+    return remedies.like_peers(one, change)
+
+
+_SLOW_HOST = Kind(
+    "slow_host",
+    check="hosts",
+    fixes=[
+        "Pin the workers to separate physical cores near their GPUs, and check the CPU quota and "
+        "clock speed."
+    ],
+    remedy=_level_hosts,
+)
+_SLOW_FUNCTION = Kind(
+    "slow_function",
+    check="hosts",
+    fixes=[
+        "Find why this function costs more here than on the other ranks, and move that work off "
+        "the launching thread. More cores will not help."
+    ],
+    remedy=_level_hosts,
+)
+_INTERRUPTED_HOST = Kind(
+    "interrupted_host",
+    check="hosts",
+    fixes=[
+        "Add cores, or raise the CPU quota (nr_throttled in the cgroup's cpu.stat shows "
+        "throttling), and pin each worker to a core of its own."
+    ],
+    remedy=_level_hosts,
+)
+_SLOW_PERIODS = Kind(
+    "slow_periods",
+    check="pauses",
+    fixes=[
+        "Look for what else ran on the host at those times, and for CPU throttling (nr_throttled "
+        "in the cgroup's cpu.stat). More cores, or a higher quota, should help."
+    ],
+)
 
 
 def slow_hosts(case: Case) -> Iterator[Finding]:
@@ -44,7 +89,7 @@ def slow_hosts(case: Case) -> Iterator[Finding]:
             "calls take their usual time."
         )
         yield case.finding(
-            "slow_function", claim, f"Rank {host['source']} spends extra time in {name}", [evidence]
+            _SLOW_FUNCTION, claim, f"Rank {host['source']} spends extra time in {name}", [evidence]
         )
     # Samples settle whether a host was interrupted, one way or the other.
     sampled = pl.col("source").is_in(list(case.tables.hosts.waits))
@@ -57,7 +102,7 @@ def slow_hosts(case: Case) -> Iterator[Finding]:
             "a shared core or a CPU quota: more cores would help, and a faster one would not."
         )
         title = f"The host of {_text.ranks(claim.ranks)} keeps being interrupted"
-        yield case.finding("interrupted_host", claim, title, [evidence], "medium")
+        yield case.finding(_INTERRUPTED_HOST, claim, title, [evidence], "medium")
 
 
 def _compare(case: Case) -> pl.DataFrame:
@@ -144,7 +189,7 @@ def _slower_everywhere(case: Case, claim: Claim, hosts: pl.DataFrame) -> Finding
     title = (
         f"Rank {first}'s host runs the same calls {host['ratio']:.1f} times slower than its peers"
     )
-    return case.finding("slow_host", claim, title, evidence, ranks=[first, *others["source"]])
+    return case.finding(_SLOW_HOST, claim, title, evidence, ranks=[first, *others["source"]])
 
 
 def slow_periods(case: Case) -> Iterator[Finding]:
@@ -162,9 +207,12 @@ def slow_periods(case: Case) -> Iterator[Finding]:
             "long as in the fast steps. That points to a CPU quota or to other work on the host."
         )
         yield case.finding(
-            "slow_periods",
+            _SLOW_PERIODS,
             claim,
             "The host is slower at some times than at others",
             [evidence],
             "medium",
         )
+
+
+DETECTORS = [slow_hosts, slow_periods]

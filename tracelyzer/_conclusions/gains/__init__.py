@@ -8,8 +8,9 @@ from msgspec.structs import asdict, replace
 
 from tracelyzer import _result, _text
 from tracelyzer._conclusions.findings.case import Case
+from tracelyzer._conclusions.findings.kinds import Option
 from tracelyzer._conclusions.gains import amdahl
-from tracelyzer._conclusions.gains.options import NO_HOST, Option, all_remedies, remedy, standard
+from tracelyzer._conclusions.gains.options import NO_HOST, all_remedies, remedy, standard
 from tracelyzer._conclusions.gains.trials import UNCHANGED, Trials
 from tracelyzer._conclusions.profiler_cost import unprofiled
 from tracelyzer._conclusions.run import HEALTHY_BELOW, by_category
@@ -52,7 +53,7 @@ def predict(
     run = case.run
     if run.incomplete:
         return Gains()
-    remedies = {id(one): remedy(one, claim, case) for one, claim in case.explained}
+    remedies = {id(one.finding): remedy(case, one) for one in case.explained}
     fixes = [one for one in remedies.values() if one]
     options = standard(case, evidence)
     if len(fixes) > 1:

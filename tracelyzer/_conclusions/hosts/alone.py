@@ -10,7 +10,7 @@ from tracelyzer._conclusions.hosts.records import host_record
 from tracelyzer._conclusions.notices import sample_notices, skipped_files
 from tracelyzer._hosts.diagnosis import NO_DELAYS, Course, diagnose, explain, worst_thread
 from tracelyzer._hosts.load import Load
-from tracelyzer._importers.samples import HostSamples
+from tracelyzer._hosts.records import HostSamples
 from tracelyzer._knowledge import CATEGORIES, fixes_for
 from tracelyzer._version import __version__
 

@@ -19,8 +19,7 @@ from tracelyzer._hosts.diagnosis import (
     worst_thread,
 )
 from tracelyzer._hosts.load import Load, load_of
-from tracelyzer._hosts.records import Sample, ThreadSample
-from tracelyzer._importers.samples import HostSamples
+from tracelyzer._hosts.records import HostSamples, Sample, ThreadSample
 from tracelyzer._ranks.jobs import Range
 from tracelyzer._ranks.workers import Worker
 

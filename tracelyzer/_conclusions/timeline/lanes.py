@@ -10,7 +10,7 @@ from tracelyzer._conclusions.timeline.events import Events, nested, outermost_fi
 from tracelyzer._intervals import NONE, Ints
 from tracelyzer._knowledge import CODE
 from tracelyzer._packing import COLLECTIVE_COLUMNS, pack
-from tracelyzer._process.figures import short_frame
+from tracelyzer._process.names import short_frame
 from tracelyzer._ranks.timeline import WAIT
 from tracelyzer._tables import THREAD_STATES, ints, looked_up
 from tracelyzer._text import count, shortened

@@ -11,12 +11,14 @@ import polars as pl
 from tracelyzer._errors import NotATraceError, TraceError
 from tracelyzer._importers.content import Readable
 from tracelyzer._importers.json_pieces import PIECE_BYTES, Document, documents
-from tracelyzer._importers.kineto.events import Event, EventColumns, Role
+from tracelyzer._importers.kineto.events import Event, EventColumns
 from tracelyzer._importers.kineto.header import base_time
 from tracelyzer._importers.kineto.merged import as_merged, split_merged
 from tracelyzer._importers.kineto.pairs import with_ends
 from tracelyzer._importers.kineto.processes import build_process, describe
 from tracelyzer._importers.kineto.sharing import Sharing
+from tracelyzer._importers.kineto.signatures import Role
+from tracelyzer._importers.source import Source
 from tracelyzer._intervals import NONE
 from tracelyzer._limits import Limits
 from tracelyzer._tables import Damage, Process, ints
@@ -25,6 +27,14 @@ from tracelyzer._workers import Workers
 _ALONE = nullcontext()
 _WORK = ("spans", "calls", "gpu_ops")
 _ZERO_IS_FAR_NS = 60 * 10**9
+
+
+def read_json(source: Source) -> list[Process]:
+    limits = source.options.limits
+    with source.content() as content:
+        processes = read_kineto(content, source.label, limits, helpers=source.helpers)
+    processes[-1].damage.cut |= content.cut
+    return processes
 
 
 def read_kineto(

@@ -4,11 +4,9 @@ Nearly all events are Python frames and operators, whose arguments are never dec
 is reduced to two times and the number of its signature: all that it shares with others like it.
 """
 
-import re
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
-from enum import IntEnum, auto
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -19,12 +17,10 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from tracelyzer._importers.json_repair import repaired_value
-from tracelyzer._importers.kineto.shapes import SHAPED_OPERATORS
+from tracelyzer._importers.kineto.signatures import Id, Role, Signature, Signatures
 from tracelyzer._importers.numbers import integer
 from tracelyzer._intervals import NONE, Ints
 from tracelyzer._tables import conform, nulls
-
-Id = int | float | str | None
 
 
 class Event(msgspec.Struct, gc=False):
@@ -37,54 +33,6 @@ class Event(msgspec.Struct, gc=False):
     dur: float | None = None
     args: msgspec.Raw = msgspec.Raw(b"null")
 
-
-class Role(IntEnum):
-    IGNORED = auto()
-    FOREIGN = auto()  # a span of a category that PyTorch does not write
-    UNSUPPORTED = auto()  # PyTorch's, in a form that we cannot place
-    WINDOW = auto()
-    ANNOTATION = auto()
-    OPERATOR = auto()
-    COMMS_OPERATOR = auto()
-    SHAPED_OPERATOR = auto()
-    PYTHON = auto()
-    PROFILER = auto()
-    CALL = auto()
-    KERNEL = auto()
-    COPY = auto()
-    MEMSET = auto()
-    STREAM_WAIT = auto()
-    MEMORY = auto()
-    PROCESS_NAME = auto()
-
-
-_SPAN_ROLES = {
-    "trace": Role.WINDOW,
-    "user_annotation": Role.ANNOTATION,
-    "cpu_op": Role.OPERATOR,
-    "operator": Role.OPERATOR,
-    "python_function": Role.PYTHON,
-    "overhead": Role.PROFILER,
-    "cuda_runtime": Role.CALL,
-    "cuda_driver": Role.CALL,
-    "runtime": Role.CALL,
-    "kernel": Role.KERNEL,
-    "gpu_memcpy": Role.COPY,
-    "memcpy": Role.COPY,
-    "gpu_memset": Role.MEMSET,
-    "memset": Role.MEMSET,
-    "gpu_user_annotation": Role.IGNORED,
-    "cuda_sync": Role.IGNORED,
-    "cuda_event": Role.IGNORED,
-}
-_NAMED_ROLES = {
-    ("cuda_sync", "Stream Wait Event"): Role.STREAM_WAIT,
-    ("cpu_op", "record_param_comms"): Role.COMMS_OPERATOR,
-    **{("cpu_op", name): Role.SHAPED_OPERATOR for name in SHAPED_OPERATORS},
-}
-_POINT_ROLES = {("i", "[memory]"): Role.MEMORY, ("M", "process_name"): Role.PROCESS_NAME}
-_EDGES = {"B": 1, "E": -1}
-_SEPARATORS = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 
 _Fields = dict[str, tuple[str, type]]
 """Column name to the argument's key and type."""
@@ -125,69 +73,8 @@ _MEMORY: _Fields = {
 }
 _PROCESS_NAME: _Fields = {"label": ("name", str), "rank": ("rank", int)}
 _MAX_MICROSECONDS = 2.3e15  # the year 2042; with a base time added it still fits int64
-_SPELLINGS_KEPT = 100_000
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _ROWS_A_PART = 1 << 16
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-
-
-class Signature(NamedTuple):
-    role: int
-    name: str
-    pid: str
-    tid: str
-    edge: int
-    """1 for an event that begins a span, -1 for one that ends it, else 0."""
-
-
-_Spelling = tuple[str, str | None, Id, Id, Id]
-
-
-class _Signatures(dict[_Spelling, int]):
-    """Numbers the signatures. Python code runs only for a spelling not seen before."""
-
-    def __init__(self) -> None:
-        self.numbers: dict[Signature, int] = {}
-        self.roles = bytearray()
-        self.is_edge = bytearray()
-
-    def __missing__(self, spelling: _Spelling) -> int:
-        if len(self) > _SPELLINGS_KEPT:  # object addresses make names without end
-            self.clear()
-        phase, category, raw_name, pid, tid = spelling
-        name = _ADDRESS.sub("", str(raw_name or ""))
-        role = _role(phase, (category or "").lower(), name, pid)
-        if role is Role.PYTHON and not name.isprintable():
-            name = _with_separators(name)
-        edge = _EDGES.get(phase, 0)
-        number = self[spelling] = self.number(Signature(role, name, _id(pid), _id(tid), edge))
-        return number
-
-    def number(self, signature: Signature) -> int:
-        number = self.numbers.setdefault(signature, len(self.numbers))
-        if number == len(self.roles):
-            self.roles.append(signature.role)
-            self.is_edge.append(bool(signature.edge))
-        return number
-
-
-def _id(value: Id) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _with_separators(frame: str) -> str:
-    """An unescaped Windows path can be valid JSON, in which "\\nn" begins with a line break."""
-    path, found, function = frame.partition(".py(")
-    return path.translate(_SEPARATORS) + found + function if found else frame
-
-
-def _role(phase: str, category: str, name: str, pid: Id) -> Role:
-    if phase in ("X", "B") and not category:  # the legacy profiler
-        legacy = {"CPU functions": Role.OPERATOR, "CUDA functions": Role.UNSUPPORTED}
-        return legacy.get(str(pid), Role.FOREIGN)
-    if phase in ("X", "B"):
-        return _NAMED_ROLES.get((category, name), _SPAN_ROLES.get(category, Role.FOREIGN))
-    return _POINT_ROLES.get((phase, name), Role.IGNORED)
 
 
 class _Table:
@@ -283,7 +170,7 @@ class EventColumns:
     """Every table has `row`, `signature`, `start` and `end`. `start` is NONE without a time."""
 
     def __init__(self) -> None:
-        self._signatures = _Signatures()
+        self._signatures = Signatures()
         self.role_counts = np.zeros(max(Role) + 1, np.int64)
         spans = [Role.ANNOTATION, Role.OPERATOR, Role.COMMS_OPERATOR, Role.PYTHON, Role.PROFILER]
         spans.append(Role.SHAPED_OPERATOR)

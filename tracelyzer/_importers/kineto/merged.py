@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._errors import TraceError
-from tracelyzer._importers.kineto.events import Role
+from tracelyzer._importers.kineto.signatures import Role
 from tracelyzer._importers.numbers import MAX_RANKS, integer
 from tracelyzer._tables import Process, Remark, ints
 

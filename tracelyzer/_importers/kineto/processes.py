@@ -7,9 +7,10 @@ from typing import Any
 import polars as pl
 
 from tracelyzer import _tables
-from tracelyzer._importers.kineto.events import COMMS_COLUMNS, Role
+from tracelyzer._importers.kineto.events import COMMS_COLUMNS
 from tracelyzer._importers.kineto.header import group_ranks, read_origin
 from tracelyzer._importers.kineto.shapes import operator_costs
+from tracelyzer._importers.kineto.signatures import Role
 from tracelyzer._tables import Process, conform, first_known, looked_up, ordered
 
 _LAYERS = {

@@ -1,6 +1,38 @@
 """Reads Nsight Systems reports and their SQLite exports into the common tables."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tracelyzer._errors import TraceError
 from tracelyzer._importers.nsight.convert import export_report
 from tracelyzer._importers.nsight.processes import read_export
+from tracelyzer._importers.source import Source
+from tracelyzer._tables import Process
 
-__all__ = ["export_report", "read_export"]
+
+def read_sqlite(source: Source) -> list[Process]:
+    with nullcontext(source.plain_path) if source.plain_path else _copied(source) as path:
+        return read_export(path, source.label, source.helpers)
+
+
+def read_report(source: Source) -> list[Process]:
+    """It is always copied, so that nsys can neither change it nor write beside it."""
+    with _copied(source) as path:
+        export = export_report(path, source.name, source.options.nsys)
+        return read_export(export, source.label, source.helpers)
+
+
+@contextmanager
+def _copied(source: Source) -> Iterator[Path]:
+    suffix = ".qdrep" if ".qdrep" in Path(source.name).suffixes else ".nsys-rep"
+    with TemporaryDirectory(dir=source.scratch) as folder:
+        copy = Path(folder, f"trace{suffix}")
+        with copy.open("wb") as target, source.content() as content:
+            target.writelines(content)
+        if content.cut:
+            raise TraceError(
+                "is cut short, and Nsight's formats cannot be read in part; copy it again"
+            )
+        yield copy

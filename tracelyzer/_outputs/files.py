@@ -8,7 +8,8 @@ from typing import BinaryIO, Self
 from uuid import uuid4
 
 from tracelyzer._errors import TraceError, os_reason
-from tracelyzer._importers.files import holds_capture, holds_input, is_own_output
+from tracelyzer._importers.files import holds_capture, is_own_output
+from tracelyzer._importers.search import holds_input
 
 
 def check_output(path: Path, traces: Sequence[Path], others: Sequence[Path | None]) -> None:

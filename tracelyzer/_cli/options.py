@@ -1,16 +1,15 @@
-"""The options and the handling of errors that commands share."""
+"""The options that commands share."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tracelyzer._errors import TraceError
+from tracelyzer._cli.failing import failing_as
 from tracelyzer._limits import Limits
 from tracelyzer._locations import as_path, url_of
 from tracelyzer._options import PHASES
@@ -45,7 +44,6 @@ def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Li
         return Limits.parse({one.partition("=")[0]: one.partition("=")[2] for one in given})
 
 
-_GATE_FAILED = 3
 INPUT = _InputPath()
 OUTPUT = _OutputPath(dir_okay=False, readable=False, allow_dash=True, path_type=Path)
 OUTPUT_OPTIONS = [
@@ -133,34 +131,3 @@ def with_options(
     options: Sequence[Callable[[_Command], _Command]],
 ) -> Callable[[_Command], _Command]:
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
-
-
-def exit_if_any(failures: Iterable[str]) -> None:
-    if lines := [f"Gate failed: {printable(failure)}" for failure in failures]:
-        click.echo("\n".join(lines), err=True)
-        raise click.exceptions.Exit(_GATE_FAILED)
-
-
-@contextmanager
-def failing_as(caught: type[Exception], raised: type[click.ClickException]) -> Iterator[None]:
-    try:
-        yield
-    except caught as error:
-        raise raised(printable(str(error))) from None
-
-
-@contextmanager
-def blaming(*saved: Path) -> Iterator[None]:
-    """A saved result's values may be of the right types, and still not fit together."""
-    from jinja2 import TemplateError
-    from polars.exceptions import PolarsError
-
-    try:
-        yield
-    except (ArithmeticError, LookupError, PolarsError, TemplateError, TypeError, ValueError):
-        if not saved:
-            raise
-        raise TraceError(
-            f"{' or '.join(map(str, dict.fromkeys(saved)))}: its values do not fit together; it is "
-            "damaged, or from a later release"
-        ) from None

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from tracelyzer._comparison.document import Comparison
 from tracelyzer._errors import TraceError, os_reason
+from tracelyzer._homes import without_homes
 from tracelyzer._options import STDOUT, Outputs
-from tracelyzer._privacy import without_homes
+from tracelyzer._outputs.files import Drafts
 from tracelyzer._render import comparison, html, markdown, phrases, terminal
-from tracelyzer._render.files import Drafts
 from tracelyzer._result import Result
 
 _Document = TypeVar("_Document", Result, Comparison)

@@ -1,0 +1,34 @@
+"""A kind of finding: its id, its check, its advice, and the change that stands for its fix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tracelyzer._replay.changes import Change
+
+if TYPE_CHECKING:
+    from tracelyzer._conclusions.findings.case import Case, Explained
+
+
+@dataclass(frozen=True)
+class Option:
+    """A change to replay the run with."""
+
+    words: str
+    """They complete "the run would be faster with ..."."""
+    change: Change
+    absent: float = 1
+    """How short the waits for absent ranks could get, if the change helped those ranks too."""
+    at_best: Change | None = None
+    """What the fix may also bring."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    id: str
+    check: str | None
+    """The question in checks.toml that fails if it is reported."""
+    fixes: Sequence[str] = ()
+    """For any engine. Advice that is also given elsewhere is in fixes.toml instead."""
+    remedy: "Callable[[Case, Explained], Option] | None" = None
+    """For a fix that does something other than take the lost time away."""

@@ -1,0 +1,74 @@
+"""The changes that stand for fixes, where several findings share one."""
+
+import polars as pl
+
+from tracelyzer import _text
+from tracelyzer._conclusions.findings.case import Case, Explained
+from tracelyzer._conclusions.findings.kinds import Option
+from tracelyzer._knowledge import BATCH_WAITS, CODE
+from tracelyzer._replay.changes import (
+    Change,
+    causes_in,
+    scaled,
+    scaled_in,
+    without_time,
+    without_waits,
+)
+from tracelyzer._replay.parts import Role
+
+OWN_HOST = sorted({*causes_in("cpu")} - {*BATCH_WAITS, CODE["cpu.host_collective"]})
+EVEN = without_time(Role.EXCESS)
+NO_LARGE_COPIES = without_waits(Role.UPLOAD_SYNC) + without_time(Role.COPY_LAUNCH)
+NO_SYNCS = without_waits(Role.SYNC, Role.UPLOAD_SYNC, Role.OTHER_THREAD_SYNC)
+FULL_PIPELINE = without_waits(Role.BATCH_WAIT, Role.LATER_STAGE_WAIT, Role.OTHER_GPU_WAIT) + scaled(
+    causes_in("imbalance"), 0
+)
+
+_NEARLY_ALL = 0.9
+
+
+def like_peers(one: Explained, change: Change) -> Option:
+    ranks = one.finding.ranks
+    return Option(
+        f"{_text.ranks(ranks)} as fast as {'their' if ranks[1:] else 'its'} peers", change
+    )
+
+
+def even_work(_case: Case, _one: Explained) -> Option:
+    return Option("no rank working longer than the median", EVEN)
+
+
+def full_pipeline(_case: Case, _one: Explained) -> Option:
+    return Option("a full pipeline", FULL_PIPELINE)
+
+
+def no_copies(case: Case, one: Explained) -> Option:
+    return Option("no such copies", removed(one.claim.rows, case) + NO_LARGE_COPIES)
+
+
+def no_syncs(case: Case, one: Explained) -> Option:
+    """The code between the calls stays, unless it was only there to make them."""
+    change = NO_SYNCS + without_time(Role.IN_SYNC)
+    return Option("no such calls", change, at_best=removed(one.claim.rows, case))
+
+
+def removed(claimed: pl.DataFrame, case: Case) -> Change:
+    """Each cause shrinks by the share claimed. Claimed nearly whole, it also goes where hidden."""
+
+    def left(*keys: str) -> pl.DataFrame:
+        part, whole = (
+            rows.select("step", "ns", rank="source", cause=pl.col("cause").to_physical())
+            .cast({"cause": pl.Int64})
+            .group_by("rank", "cause", *keys)
+            .agg(pl.col("ns").round().sum())
+            for rows in (claimed, case.tables.ledger)
+        )
+        factor = (1 - pl.col("ns") / pl.col("ns_right").clip(1)).clip(0).round(4)
+        return part.join(whole, ["rank", "cause", *keys]).select(
+            "rank", "cause", *keys, factor=factor
+        )
+
+    throughout = left().filter(pl.col("factor") <= 1 - _NEARLY_ALL)
+    return scaled_in(throughout) + scaled_in(
+        left("step").join(throughout, ["rank", "cause"], "anti")
+    )

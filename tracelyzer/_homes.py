@@ -1,0 +1,30 @@
+"""Home folders in paths, and the names of users that they give away."""
+
+import getpass
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+_NAME = r"[^/\\\s]+(?: [A-Z][^/\\\s]*(?=\\))?"  # Windows allows a space
+_HOME_FOLDER = r"[/\\](?:homes?\d?|[Uu]sers)[/\\]+(?:[a-z]/)?"  # some sites sort them by letter
+PERSONAL_FOLDER = rf"(?:{_HOME_FOLDER}|/scratch\d?/)"
+"""What a user's name follows. Scratch space also holds other things, so it reveals no name."""
+_HOME = rf"{PERSONAL_FOLDER}{_NAME}"
+USER_IN_PATH = rf"(?:{_HOME_FOLDER}|[/\\]torchinductor_)([^/\\\s]+)"
+_HOMES = re.compile(rf"(?:[A-Z]:)?(?:[/\\][\w.-]+){{0,8}}?{_HOME}|(?<![\w.])/root(?![\w.-])")
+
+
+def without_homes(text: str) -> str:
+    with suppress(RuntimeError):
+        if len((home := Path.home()).parts) > 1:
+            text = re.sub(rf"(?<![\w.]){re.escape(str(home))}(?![\w.-])", "~", text)
+    return _HOMES.sub("~", text)
+
+
+def local_users(paths: Iterable[Path]) -> set[str]:
+    """Whoever runs this, and those in whose homes the paths lie."""
+    found = {user for path in paths for user in re.findall(USER_IN_PATH, str(path.absolute()))}
+    with suppress(KeyError, OSError):
+        found.add(getpass.getuser())
+    return found

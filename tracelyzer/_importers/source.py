@@ -1,0 +1,26 @@
+"""What the importer of a format is given."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracelyzer._importers.content import Content
+from tracelyzer._options import Options
+from tracelyzer._workers import Workers
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    """How outputs name the file."""
+    name: str
+    """The last part of the user's path to it."""
+    content: Callable[[], AbstractContextManager[Content]]
+    """Opens its bytes, unpacked."""
+    plain_path: Path | None
+    """Where it can be read as it lies, unless it is compressed. It must not be changed."""
+    scratch: Path
+    options: Options
+    helpers: AbstractContextManager[Workers | None]
+    """Starts the worker processes that may share the decoding, if there are to be any."""

@@ -1,0 +1,35 @@
+"""Names from a trace, as the result gives them."""
+
+import polars as pl
+
+from tracelyzer import _result
+from tracelyzer._homes import PERSONAL_FOLDER
+from tracelyzer._tables import looked_up
+from tracelyzer._text import shortened
+
+
+def top_names(table: pl.DataFrame) -> list[_result.NamedTime]:
+    """The names with the most `time`. A row is one event, unless it has a `count`."""
+    count = pl.col("count").sum() if "count" in table.columns else pl.len()
+    totals = table.group_by("name").agg(count, pl.col("time").sum())
+    top = totals.sort("time", pl.col("name").cast(pl.String), descending=[True, False])
+    return [
+        _result.NamedTime(shortened(name), events, time)
+        for name, events, time in top.head(_result.TOP_NAMES).iter_rows()
+    ]
+
+
+def short_frame(name: pl.Expr) -> pl.Expr:
+    """A Python frame with its path cut to the last two parts, neither of them a user's name."""
+    return (
+        name.cast(pl.String)
+        .str.replace(rf"^.*{PERSONAL_FOLDER}[^/\\]+[/\\](.+\(\d+\): )", "$1")
+        .str.replace(r"^.*[/\\]([^/\\]+[/\\][^/\\]+\.py\()", "$1")
+    )
+
+
+def short_frames(names: pl.Series) -> pl.Series:
+    """Likewise for a long column, in which each name is shortened once."""
+    distinct = names.unique().drop_nulls().to_frame("name")
+    known = distinct.with_columns(short=short_frame(pl.col("name")).cast(pl.Categorical))
+    return looked_up(names.to_frame("name"), "name", known)["short"].alias(names.name)
