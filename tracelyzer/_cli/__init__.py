@@ -9,7 +9,20 @@ from tracelyzer._version import __version__
 @click.group(
     commands=[analyze.analyze, compare.compare, report.report, watch.watch],
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="""\b
+For tab completion, add the line for your shell to its start-up file:
+  eval "$(_TRACELYZER_COMPLETE=bash_source tracelyzer)"
+  eval "$(_TRACELYZER_COMPLETE=zsh_source tracelyzer)"
+  _TRACELYZER_COMPLETE=fish_source tracelyzer | source""",
 )
 @click.version_option(__version__, prog_name="tracelyzer")
 def main() -> None:
-    """Find where a multi-GPU run lost its time."""
+    """Find where a multi-GPU run lost its time, from PyTorch or Nsight Systems traces.
+
+    \b
+    Examples:
+      tracelyzer watch --profile http://localhost:8000   # record vLLM or SGLang
+      tracelyzer analyze traces/ --open                  # the cause and its fix
+      tracelyzer compare before/ after/                  # did the fix work?
+      tracelyzer analyze --help
+    """

@@ -23,7 +23,7 @@ from tracelyzer._limits import Limits
 from tracelyzer._options import Options, Outputs, Selection
 
 
-@click.command()
+@click.command(short_help="Analyse traces and write an HTML report.")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=INPUT)
 @with_options([*OUTPUT_OPTIONS, *JUDGING_OPTIONS])
 @click.option(

@@ -22,7 +22,7 @@ from tracelyzer._options import Options, Outputs
 _NAME_LETTERS = 50
 
 
-@click.command()
+@click.command(short_help="Say what changed between two runs.")
 @click.argument("before", type=INPUT)
 @click.argument("after", type=INPUT)
 @with_options(OUTPUT_OPTIONS)

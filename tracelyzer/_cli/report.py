@@ -12,7 +12,7 @@ from tracelyzer._errors import TraceError
 from tracelyzer._options import Outputs
 
 
-@click.command()
+@click.command(short_help="Write the report of a saved result again.")
 @click.argument("saved", metavar="RESULT", type=INPUT)
 @with_options([*OUTPUT_OPTIONS, *JUDGING_OPTIONS])
 @cleaning_up()

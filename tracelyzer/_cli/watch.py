@@ -15,7 +15,10 @@ from tracelyzer._options import STDOUT
 _PROFILE_S = 5
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    short_help="Say whether a process lacks cores, and record a server.",
+    context_settings={"allow_interspersed_args": False},
+)
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 @click.option(
     "--pid", metavar="PID", type=click.IntRange(min=1), help="A running process to watch."
