@@ -88,4 +88,5 @@ def test_warm_up_is_left_out_and_an_error_loses_nothing(tmp_path, warm_up):
     traces = [gzip.decompress(path.read_bytes()) for path in tmp_path.glob("*.gz")]
     found = [(b"aten::cumsum" in one, b"aten::flip" in one) for one in traces]
     assert found == {0: [(True, True)], 2: [(False, True)], 9: []}[warm_up]
-    assert ("nothing was recorded" in done.stderr) == (warm_up == 9)
+    lost = "nothing was recorded: step() was called 5 times, and warm_up is 9"
+    assert (lost in done.stderr) == (warm_up == 9)

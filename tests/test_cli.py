@@ -201,3 +201,35 @@ def test_help_does_not_load_polars():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "INPUT" in done.stdout
     assert "polars" not in done.stderr
+
+
+@pytest.mark.parametrize("option", ["--markdown", "--json", "-o", "--title", "--note"])
+def test_a_forgotten_value_does_not_swallow_the_next_option(tmp_path, option):
+    done = analyze(SAMPLE, option, "--redact")
+    assert (done.exit_code, list(tmp_path.iterdir())) == (2, [])
+    assert f"{option} needs a value before --redact" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "hint"),
+    [
+        ([SAMPLE], 2, "as in: tracelyzer analyze "),
+        (["analyze", SAMPLE, "--md", "x"], 2, "--markdown"),
+        (["analyze", SAMPLE, "--html", "x"], 2, "--output"),
+        (["analyze", SAMPLE, "-o", "x.md", "--title=--redact"], 0, "did you mean --markdown"),
+        (["compare", SAMPLE, SAMPLE, "--run", "1"], 2, "only analyze takes --run"),
+        (["report", SAMPLE], 1, "give traces to tracelyzer analyze"),
+        (["analyze", SAMPLE.parent / "real-gloo-straggler", "--steps", "2"], 1, "no GPU work"),
+    ],
+)
+def test_a_slip_gets_a_hint(command, words, status, hint):
+    done = command(*words)
+    assert (done.exit_code, hint in done.stderr) == (status, True)
+
+
+def test_without_gpus_the_late_rank_is_the_one_shown_and_compared(command):
+    folder = SAMPLE.parent / "real-gloo-straggler"
+    assert "Host time of rank 1, in " in analyze(folder).stdout
+    assert (
+        "Before: Rank 1 falls behind in data loading" in command("compare", folder, folder).stdout
+    )

@@ -201,6 +201,16 @@ def test_samples_of_something_else_are_not_joined(beside, samples, header):
     assert "unused_samples" in warnings(result)
 
 
+def test_samples_of_another_run_in_the_folder_raise_no_doubt(tmp_path):
+    for run, second in enumerate((0, 60)):
+        traces = [one.shift(second * 10**6) for one in simulate(replace(LATE, steps=6)).traces]
+        write_all(traces, tmp_path / str(run))
+        write_samples(tmp_path / f"{run}.jsonl", seconds(workers(0.6), first=second))
+    result = tracelyzer.analyze(tmp_path, jobs=1)
+    assert top(result).id == "starved_host"
+    assert warnings(result).keys() & {"several_runs", "unused_samples"} == {"several_runs"}
+
+
 def test_a_container_is_known_by_its_own_host_name(beside):
     samples = seconds(workers(0.6, inner_host="simulated-0"))
     assert top(beside(replace(LATE, steps=6), samples, host="node")).id == "starved_host"

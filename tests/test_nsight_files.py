@@ -170,6 +170,8 @@ def test_without_nsys_the_error_gives_the_command_to_run(no_nsys, tmp_path):
         "--force-overwrite=true 'my run.nsys-rep'"
     )
     assert "--nsys is gone, which is not a program" in refusal(report, nsys="gone")
+    (tmp_path / "my run.sqlite.gz").touch()
+    assert "Give my run.sqlite.gz instead" in refusal(report)
 
 
 def test_a_report_beside_its_export_needs_no_nsys(no_nsys, export):

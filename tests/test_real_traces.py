@@ -345,3 +345,13 @@ def test_compare_names_what_each_real_fix_changed(real, before, after, causes, w
     assert "CPU time fell" in found.summary
     assert words in found.summary
     assert compare(real(after), real(before)).verdict == "slower"
+
+
+def test_a_faster_host_never_predicts_a_slower_step_whatever_is_selected(real_traces, real):
+    decode = tracelyzer.analyze(real_traces / "torch" / "sglang-tp4", phase="decode")
+    selected, whole = (
+        {one.id: one.phases[-1].median_ns for one in result.what_if}
+        for result in (decode, real("sglang-tp4"))
+    )
+    assert selected["cpu"] <= selected["host_2x"]
+    assert selected["cpu"] == pytest.approx(whole["cpu"], rel=0.01)

@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from tracelyzer import _text
+
 _SAMPLER_ENDS_S = 10
 
 
@@ -22,6 +24,7 @@ class Recording:
         except ImportError:
             raise ImportError("tracelyzer.capture needs PyTorch, as in the extra [torch]") from None
         self._torch, self._folder, self._stacks = torch, folder, stacks
+        self._warm_up = warm_up
         self._steps, self._profiler, self._finished = -warm_up, None, False
         self._running, self._marker = ExitStack(), ExitStack()
 
@@ -66,7 +69,9 @@ class Recording:
             if self._profiler and self._torch.cuda.is_initialized():
                 self._torch.cuda.synchronize()
         if not self._profiler:
-            warnings.warn("nothing was recorded: the block ended within its warm-up", stacklevel=4)
+            called = _text.count(self._steps + self._warm_up, "time")
+            why = f"step() was called {called}, and warm_up is {self._warm_up}"
+            warnings.warn(f"nothing was recorded: {why}", stacklevel=4)
             return
         name = f"{self._name}.pt.trace.json.gz"
         partial = self._folder / f".{name}"

@@ -33,6 +33,8 @@ def load_result(path: Path) -> Result:
     if url_of(path):
         raise TraceError(f"{shown(path)}: a saved result must be downloaded first")
     try:
+        if path.is_dir():
+            raise TraceError("is a folder; give traces to tracelyzer analyze")
         return _decode(_document(path.read_bytes()))
     except OSError as error:
         raise TraceError(f"{shown(path)}: {os_reason(error)}") from None

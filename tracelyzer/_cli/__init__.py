@@ -3,10 +3,12 @@
 import click
 
 from tracelyzer._cli import analyze, compare, report, watch
+from tracelyzer._cli.slips import Group
 from tracelyzer._version import __version__
 
 
 @click.group(
+    cls=Group,
     commands=[analyze.analyze, compare.compare, report.report, watch.watch],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="""\b

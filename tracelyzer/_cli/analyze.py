@@ -16,6 +16,7 @@ from tracelyzer._cli.options import (
     READING_OPTIONS,
     with_options,
 )
+from tracelyzer._cli.slips import Command
 from tracelyzer._cli.startup import load_analysis
 from tracelyzer._cli.stopping import cleaning_up
 from tracelyzer._errors import TraceError
@@ -23,7 +24,7 @@ from tracelyzer._limits import Limits
 from tracelyzer._options import Options, Outputs, Selection
 
 
-@click.command(short_help="Analyse traces and write an HTML report.")
+@click.command(cls=Command, short_help="Analyse traces and write an HTML report.")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=INPUT)
 @with_options([*OUTPUT_OPTIONS, *JUDGING_OPTIONS])
 @click.option(

@@ -13,6 +13,7 @@ from tracelyzer._cli.options import (
     READING_OPTIONS,
     with_options,
 )
+from tracelyzer._cli.slips import Command
 from tracelyzer._cli.startup import load_analysis
 from tracelyzer._cli.stopping import cleaning_up
 from tracelyzer._errors import TraceError
@@ -22,7 +23,7 @@ from tracelyzer._options import Options, Outputs
 _NAME_LETTERS = 50
 
 
-@click.command(short_help="Say what changed between two runs.")
+@click.command(cls=Command, short_help="Say what changed between two runs.")
 @click.argument("before", type=INPUT)
 @click.argument("after", type=INPUT)
 @with_options(OUTPUT_OPTIONS)

@@ -7,12 +7,13 @@ import click
 
 from tracelyzer._cli.failing import blaming, exit_if_any, failing_as
 from tracelyzer._cli.options import INPUT, JUDGING_OPTIONS, OUTPUT_OPTIONS, with_options
+from tracelyzer._cli.slips import Command
 from tracelyzer._cli.stopping import cleaning_up
 from tracelyzer._errors import TraceError
 from tracelyzer._options import Outputs
 
 
-@click.command(short_help="Write the report of a saved result again.")
+@click.command(cls=Command, short_help="Write the report of a saved result again.")
 @click.argument("saved", metavar="RESULT", type=INPUT)
 @with_options([*OUTPUT_OPTIONS, *JUDGING_OPTIONS])
 @cleaning_up()

@@ -16,7 +16,7 @@ _PARTIAL = {
     "missing_gpu_work": "lacks some GPU work",
     "opaque_graphs": "has whole graphs, which may hide collectives",
     "skipped_file": "had files that were skipped",
-    "several_runs": "is one of several runs",
+    "several_runs": "is one of several runs (to choose, compare results from analyze --run N)",
     "cut_short": "is cut short",
     "unreadable_events": "has unreadable events",
 }

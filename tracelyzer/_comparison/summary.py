@@ -17,6 +17,12 @@ _SUBJECTS = {"work": "kernel time", "cpu": "CPU time", "unknown": "unexplained t
 
 
 def summary(comparison: Comparison, results: tuple[Result, Result], pairing: Pairing) -> str:
+    if not any(result.basis_ns for result in results):
+        found = (
+            f"{_text.capitalised(side)}: {_on_host(one)}."
+            for side, one in zip(SIDES, results, strict=True)
+        )
+        return f"Neither run has GPU work, so their steps cannot be compared. {' '.join(found)}"
     for side, result in zip(SIDES, results, strict=True):
         if not result.basis_ns:
             return f"The run {side} has no GPU work, so there is nothing to compare."
@@ -34,6 +40,13 @@ def summary(comparison: Comparison, results: tuple[Result, Result], pairing: Pai
         _advice(comparison, results),
     ]
     return " ".join(filter(None, sentences))
+
+
+def _on_host(result: Result) -> str:
+    if not result.findings:
+        return "no finding on the host"
+    top = result.findings[0]
+    return f"{top.title}, which costs {_text.duration(top.lost_ns)} of waiting"
 
 
 def _held(steps: pl.DataFrame) -> str:

@@ -16,7 +16,7 @@ from tracelyzer._conclusions.hosts.late_ranks import late_ranks
 from tracelyzer._conclusions.hosts.records import host_record
 from tracelyzer._conclusions.layout import pool_of
 from tracelyzer._conclusions.limit import Bound, find_bound
-from tracelyzer._conclusions.notices import notices, remarks, sample_notices
+from tracelyzer._conclusions.notices import notices, of_no_other_run, remarks, sample_notices
 from tracelyzer._conclusions.observations import observations
 from tracelyzer._conclusions.profiler_cost import doubted, profiler_cost
 from tracelyzer._conclusions.profiles import step_profiles
@@ -86,7 +86,7 @@ def conclude(name: str, run: Run) -> _result.Result:
         observations=observations(run, verdict, timed, causes, hosts),
         warnings=[
             *notices(run, verdict, cost, timed["step"].n_unique()),
-            *sample_notices(run.samples, hosts.unused),
+            *sample_notices(run.samples, of_no_other_run(run, hosts.unused)),
         ],
         checks=checks(case, verdict) if case else [],
         workload=_result.Workload(run.engine, run.steps_from, run.selection.description),
@@ -125,6 +125,8 @@ def conclude(name: str, run: Run) -> _result.Result:
 
 
 def _extent(run: Run) -> str:
+    if not run.has_gpus and run.selection.by_step:
+        return "steps are counted on the GPU, and the run has no GPU work"
     found = pl.concat(job.analysis.scope.steps for job in run.jobs)
     window = max(job.analysis.window.end - job.analysis.window.start for job in run.jobs)
     parts = [

@@ -71,6 +71,20 @@ def sample_notices(files: Sequence[HostSamples], unused: list[str]) -> Iterator[
         )
 
 
+def of_no_other_run(run: Run, unused: list[str]) -> list[str]:
+    """Samples that were taken during another of the input's runs are no fault of the capture."""
+    others = [
+        job.recorded for jobs in run.runs if jobs is not run.runs[run.number - 1] for job in jobs
+    ]
+    theirs = {
+        one.file
+        for one in run.samples
+        for start, end in others
+        if one.samples[0].times_ns[0] <= end and start <= one.samples[-1].times_ns[-1]
+    }
+    return [file for file in unused if file not in theirs]
+
+
 def _inputs(run: Run) -> Iterator[Notice]:
     yield from skipped_files(run.skipped)
     yield from damage_notices(run)
@@ -270,9 +284,9 @@ def _trailing(run: Run, verdict: Verdict) -> Iterator[Notice]:
     if own > HEALTHY_BELOW * whole:
         yield Notice(
             "all_hosts_behind",
-            f"Besides waiting for {_text.ranks(verdict.culprit_ranks)}, the other GPUs lose "
-            f"{_text.percent(own, whole)} of their time to their own hosts, so expect one of "
-            "those to be last next.",
+            f"Besides waiting for {_text.ranks(verdict.culprit_ranks)}, the rest of the job loses "
+            f"{_text.percent(own, whole)} of its GPU time to its own hosts. Speeding up one host "
+            "may only leave another in last place.",
         )
 
 

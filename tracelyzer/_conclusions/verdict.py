@@ -136,7 +136,7 @@ def _no_gpu(evidence: Evidence) -> str:
     if culprits := evidence.culprits:
         late = _text.ranks(one.rank for one in culprits)
         cost = evidence.percent(sum(one.cost_ns for one in culprits))
-        clauses.append(f"waiting for {late} in collectives took {cost} of the time")
+        clauses.append(f"waiting for {late} in collectives took {cost} of all ranks' time")
         lacking = [one for one in lacking if one.rank == culprits[0].rank]
         if not lacking:
             who = f"rank {culprits[0].rank}" if culprits[1:] else "it"

@@ -9,7 +9,6 @@ from tracelyzer._importers.files import InputFile
 from tracelyzer._importers.gathering import Found, gather
 from tracelyzer._importers.search import expand, find_files, input_name
 from tracelyzer._importers.source import Source
-from tracelyzer._locations import shown
 from tracelyzer._options import Options
 from tracelyzer._tables import Process
 from tracelyzer._workers import started
@@ -37,7 +36,7 @@ def read_processes(
         with file.at_hand(scratch, options.limits) as local:
             source = Source(
                 label=file.label,
-                name=shown(file.source.name),
+                place=file.source,
                 content=partial(local.content, options.limits),
                 plain_path=None if found.compressed else local.path,
                 scratch=scratch,

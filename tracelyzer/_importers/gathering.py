@@ -25,9 +25,7 @@ from tracelyzer._importers.formats import Format, Importer, refusal, sniff
 from tracelyzer._limits import Limits
 
 _COMPRESSION_RATIO = 20  # typical of traces; only used to plan the work
-_OWN_OUTPUT = (
-    "is tracelyzer's own output, not a trace; tracelyzer report opens a result or a report"
-)
+_OWN_OUTPUT = "is tracelyzer's own output, not a trace; tracelyzer report opens its JSON and HTML"
 _SAVED_AFAR = "is tracelyzer's own output, which must be downloaded first"
 
 

@@ -14,8 +14,8 @@ from tracelyzer._workers import Workers
 class Source:
     label: str
     """How outputs name the file."""
-    name: str
-    """The last part of the user's path to it."""
+    place: Path
+    """Where the user has it, which may be in an archive or at a URL."""
     content: Callable[[], AbstractContextManager[Content]]
     """Opens its bytes, unpacked."""
     plain_path: Path | None

@@ -19,6 +19,7 @@ from tracelyzer._render import comparison, html, markdown, phrases, terminal
 from tracelyzer._result import Result
 
 _Document = TypeVar("_Document", Result, Comparison)
+_OTHER_OUTPUTS = {".json": "--json", ".md": "--markdown"}
 
 
 def publish(result: Result, outputs: Outputs, drafts: Drafts) -> None:
@@ -57,6 +58,8 @@ def _publish(
     shown = None if outputs.report == STDOUT else without_homes(str(outputs.report))
     with _printing():
         show(result, shown, STDOUT in documents)
+    if other := _OTHER_OUTPUTS.get(outputs.report.suffix.lower()):
+        click.echo(f"Warning: -o always writes HTML; did you mean {other}?", err=True)
     if outputs.open_report and not _opened(outputs.report):
         click.echo("Warning: found no browser to open the report in.", err=True)
 

@@ -25,6 +25,7 @@ _BEFORE_A_BATCH = [
         "gc",
     )
 ]
+_ALL_STEPS_AS_ONE = short_frame(pl.col("name")).str.replace(r"^ProfilerStep#\d+$", "ProfilerStep")
 _COLUMNS = ["start", "end", pl.col("thread").cast(pl.Int64), "name"]
 
 
@@ -76,7 +77,7 @@ def host_time(process: Process, host: HostActivity, names: pl.Series) -> _result
         pid=origin.pid,
         file=origin.file,
         recorded_ns=process.recorded[1] - process.recorded[0],
-        top_spans=top_names(pl.concat(times).with_columns(short_frame(pl.col("name")))),
+        top_spans=top_names(pl.concat(times).with_columns(_ALL_STEPS_AS_ONE)),
     )
 
 

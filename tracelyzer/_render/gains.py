@@ -24,7 +24,7 @@ def span(gain: Gain | WhatIf) -> str:
 
 def sentence(gain: Gain) -> str:
     if gain.speedup_high < LEAST_GAIN:
-        return f"None by itself: with {gain.change}, something else holds the run as long."
+        return f"None by itself: even with {gain.change}, another limit keeps the run as slow."
     doubt = f" (range {span(gain)})" if span(gain) else ""
     return f"{times(gain.speedup)} as fast with {gain.change}{doubt}."
 
@@ -62,7 +62,7 @@ def next_bottleneck(what_if: WhatIf) -> str:
 def table(changes: list[WhatIf]) -> list[list[str]]:
     """With its head, and each phase's median step."""
     ranged = any(map(span, changes))
-    phases = map(phrases.phase_name, changes[0].phases)
+    phases = map(phrases.step_name, changes[0].phases)
     rows = [["Replayed with", "Speed-up", *["Range"] * ranged, *phases, "Next bottleneck"]]
     for one in changes:
         steps = (_text.duration(phase.median_ns) for phase in one.phases)

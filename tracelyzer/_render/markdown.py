@@ -71,6 +71,8 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
     for seen in [] if result.basis_ns else result.observations[: detail.findings]:
         yield f"**{said(seen.title)}.** {' '.join(map(said, seen.evidence[: detail.evidence]))}"
     yield _what_if(result, detail.changes)
+    if result.amdahl and detail.changes and result.verdict.bottleneck == "cpu":
+        yield f"**Ceiling:** {said(gains.ceiling(result.amdahl.run))}"
     yield f"**Cost:** {plain(gains.cost(result))}" if result.cost else ""
     for step in phrases.other_steps(result)[:1]:
         yield f"**Next:** {said(step)}"

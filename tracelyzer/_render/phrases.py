@@ -88,6 +88,11 @@ def phase_name(phase: _OfPhase) -> str:
     return "Steps" if phase.phase == "unknown" else _text.capitalised(phase.phase)
 
 
+def step_name(phase: _OfPhase) -> str:
+    """To head a column of step times."""
+    return _text.capitalised(f"{phase.phase} step".removeprefix("unknown "))
+
+
 def thin_coverage(result: Result) -> str | None:
     in_steps = sum(step.duration_ns for step in result.steps)
     if not in_steps or 4 * in_steps >= 3 * result.basis_ns:
@@ -96,10 +101,10 @@ def thin_coverage(result: Result) -> str | None:
 
 
 def timing(phase: Phase) -> str:
-    """For example "4.29 ms a step (p99 4.51 ms), 229 tokens/s, over 4 steps"."""
+    """For example "4.29 ms a step (median; p99 4.51 ms), 229 tokens/s, over 4 steps"."""
     parts = [f"{_text.duration(phase.median_ns)} a step"]
     if phase.steps > 1:
-        parts[0] += f" (p99 {_text.duration(phase.p99_ns)})"
+        parts[0] += f" (median; p99 {_text.duration(phase.p99_ns)})"
     if phase.batch_size:
         parts.append(f"batch {phase.batch_size:,}")
     if phase.tokens_per_s:

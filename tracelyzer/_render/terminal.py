@@ -160,8 +160,10 @@ def _host_time(result: Result, out: Printer) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(justify="right", no_wrap=True)
     table.add_column(overflow="fold")
-    for process in result.host_processes[:1]:
-        table.add_row("", Text(out.safe(f"Host time in {process.file}"), "bold"))
+    culprits = result.verdict.culprit_ranks[:1]
+    for process in sorted(result.host_processes, key=lambda one: one.job_rank not in culprits)[:1]:
+        whose = "" if process.job_rank is None else f" of rank {process.job_rank},"
+        table.add_row("", Text(out.safe(f"Host time{whose} in {process.file}"), "bold"))
         for span in process.top_spans[:_HOST_SPANS]:
             table.add_row(out.safe(_text.duration(span.total_ns)), Text(out.safe(span.name)))
     return table

@@ -69,7 +69,7 @@ def gap_sizes(case: Case, claim: Claim) -> str | None:
     steps = in_steps["step"].n_unique()
     pace = f", in {_text.count(steps, 'step')}" if len(in_steps) == len(work) else ""
     return (
-        f"On rank {rank} it fills {_text.duration(time)} of "
+        f"On rank {rank} it leaves the GPU idle for {_text.duration(time)}, over "
         f"{_text.count(gaps, 'launch gap')}{pace}."
     )
 

@@ -66,7 +66,7 @@ def predict(
     pairs = {id(one): doubts.cases(one) for one in [*options.values(), *fixes]}
     changes = [change for some in pairs.values() for pair in some for change in pair]
     changes += [one.change + NO_HOST for one in options.values()]
-    trials = Trials(run, case.steps, [*changes, *amdahl.CHANGES, _ONLY_RECORDED])
+    trials = Trials(case, [*changes, *amdahl.CHANGES, _ONLY_RECORDED])
     if not trials.measured_ns:
         return Gains()
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from tracelyzer._conclusions.run import Run, by_category, by_cause
+from tracelyzer._conclusions.findings.case import Case
+from tracelyzer._conclusions.run import by_category, by_cause
 from tracelyzer._conclusions.steps import representative
 from tracelyzer._intervals import NONE, Floats
 from tracelyzer._knowledge import WORK
@@ -20,7 +21,8 @@ UNCHANGED = Change()
 
 
 class Trials:
-    def __init__(self, run: Run, steps: pl.DataFrame, changes: Iterable[Change]) -> None:
+    def __init__(self, case: Case, changes: Iterable[Change]) -> None:
+        run, steps = case.run, case.steps
         self._number = {one: n for n, one in enumerate(dict.fromkeys([UNCHANGED, *changes]))}
         jobs = []
         for job in run.jobs:
@@ -31,7 +33,7 @@ class Trials:
         self.measured_ns, self.sampled = self._replays.measured_ns, self._replays.sampled
         self._overlapping_ns = np.maximum(self._replays.ns, 1)
         if any(one.lane.gpu and one.lane.gpu.streams > 1 for _, one in run.ranked_workers()):
-            self._replays = _without_more_overlap(self._replays, run)
+            self._replays = _without_more_overlap(self._replays, case.tables.ledger)
         replayed = self._replays.steps.with_row_index("column").filter("whole")
         self._phases = {}
         for phase in PHASES:
@@ -81,12 +83,20 @@ def _speedup(before: float, after: float) -> float:
     return round(min(max(before / after, 1), MOST_SPEEDUP), 3)
 
 
-def _without_more_overlap(replays: Replays, run: Run) -> Replays:
-    """Streams share one GPU, so kernels that ran in turn are not taken to run side by side."""
-    ledger = sum(job.analysis.ledgers.sum(axis=0) for job in run.jobs)
-    totals = by_category(by_cause(ledger))
-    busy = totals["work"] / max(sum(totals.values()) - totals["no_demand"], 1)
+def _without_more_overlap(replays: Replays, ledger: pl.DataFrame) -> Replays:
+    """Streams share one GPU, so kernels that ran in turn are not taken to run side by side.
+
+    The run, and each step by itself, lasts at least as long as its kernels kept the GPU busy.
+    """
+    working = ledger.filter(category="work").group_by("rank", "step").agg(pl.col("ns").sum())
+    counted = ledger.filter(pl.col("category") != "no_demand")
+    busy = float(working["ns"].sum()) / max(float(counted["ns"].sum()), 1)
+    by_step = replays.steps.join(working, ["rank", "step"], "left", maintain_order="left")
+    in_step = np.minimum(by_step["ns"].fill_null(0).to_numpy(), replays.step_ns[0])
     work = np.asarray(replays.causes)[:, WORK].sum(axis=1)
-    least = replays.ns[0] * busy * work / max(work[0], 1)
-    longer = np.maximum(least / np.maximum(replays.ns, 1), 1)
-    return replace(replays, ns=replays.ns * longer, step_ns=replays.step_ns * longer[:, None])
+    left = work / max(work[0], 1)
+    return replace(
+        replays,
+        ns=np.maximum(replays.ns, replays.ns[0] * busy * left),
+        step_ns=np.maximum(replays.step_ns, np.outer(left, in_step)),
+    )

@@ -14,8 +14,8 @@ _KINETO = Profiler(
     "PyTorch profiler",
     {
         "gpu": (
-            "Capture with torch.profiler.profile(activities=[ProfilerActivity.CPU, "
-            "ProfilerActivity.CUDA]) in each worker process, and give all their traces together."
+            "If the program uses GPUs, capture in each worker process, with tracelyzer.capture or "
+            "torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])."
         ),
         "host": "Capture again with CPU activity and with_stack=True.",
         "threads": "Run tracelyzer watch -o FILE beside the profiler, and add that file.",

@@ -20,13 +20,13 @@ def read_sqlite(source: Source) -> list[Process]:
 def read_report(source: Source) -> list[Process]:
     """It is always copied, so that nsys can neither change it nor write beside it."""
     with _copied(source) as path:
-        export = export_report(path, source.name, source.options.nsys)
+        export = export_report(path, source.place, source.options.nsys)
         return read_export(export, source.label, source.helpers)
 
 
 @contextmanager
 def _copied(source: Source) -> Iterator[Path]:
-    suffix = ".qdrep" if ".qdrep" in Path(source.name).suffixes else ".nsys-rep"
+    suffix = ".qdrep" if ".qdrep" in source.place.suffixes else ".nsys-rep"
     with TemporaryDirectory(dir=source.scratch) as folder:
         copy = Path(folder, f"trace{suffix}")
         with copy.open("wb") as target, source.content() as content:

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 from tracelyzer._errors import NeedsConverterError, TraceError
+from tracelyzer._locations import shown
 
 _VARIABLE = "TRACELYZER_NSYS"
 _EXPORT = ["export", "--type", "sqlite"]
@@ -30,8 +31,8 @@ _NOT_UNDERSTOOD = "ProtobufParseException"  # how some releases fail on a newer 
 _CUT_SHORT = re.compile(r"magic number mismatch|Section Table|Required section is absent")
 
 
-def export_report(report: Path, name: str, nsys: Path | None) -> Path:
-    """Export beside the report, which must be our own copy. `name` is the user's for it."""
+def export_report(report: Path, original: Path, nsys: Path | None) -> Path:
+    """Export beside the report, which must be our own copy of the user's `original`."""
     target = report.with_suffix(".sqlite")
     failures = []
     for program in find_programs(nsys):
@@ -47,10 +48,15 @@ def export_report(report: Path, name: str, nsys: Path | None) -> Path:
             )
         failures.append(_reason(program, said.replace(f"{report.parent}{os.sep}", "")))
     problem = failures[0] if failures else f"nsys was not found (set --nsys or {_VARIABLE})"
+    name = shown(original.name)
     source = name if name.endswith((".nsys-rep", ".qdrep")) else "REPORT.nsys-rep"
     command = ["nsys", *_EXPORT, _WITH_PAYLOADS, "--force-overwrite=true", source]
+    beside = glob.glob(f"{glob.escape(str(original.parent / original.stem))}.sqlite*")  # noqa: PTH207
+    lead = "Export"
+    if beside:
+        lead = f"Give {shown(Path(min(beside)).name)} instead, if that is its export. Or export"
     raise NeedsConverterError(
-        f"is an Nsight Systems report, and {problem}. Export it where it was made, and give the "
+        f"is an Nsight Systems report, and {problem}. {lead} it where it was made, and give the "
         f"export: {shlex.join(command)}"
     )
 
