@@ -22,7 +22,7 @@ def summary(comparison: Comparison, results: tuple[Result, Result], pairing: Pai
             f"{_text.capitalised(side)}: {_on_host(one)}."
             for side, one in zip(SIDES, results, strict=True)
         )
-        return f"Neither run has GPU work, so their steps cannot be compared. {' '.join(found)}"
+        return f"There is no GPU work, so steps cannot be compared. {' '.join(found)}"
     for side, result in zip(SIDES, results, strict=True):
         if not result.basis_ns:
             return f"The run {side} has no GPU work, so there is nothing to compare."
