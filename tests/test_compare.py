@@ -154,7 +154,7 @@ def test_stalls_do_not_hide_a_regression_in_the_other_steps(between, stalled):
 def test_runs_without_gpu_work_cannot_be_compared(command):
     sample = ROOT / "sample_traces" / "real-gloo-straggler"
     done = command("compare", sample, sample, "--fail-slower", "5%")
-    assert (done.exit_code, "no GPU work" in done.stdout) == (3, True)
+    assert (done.exit_code, "There is no GPU work, so steps" in done.stdout) == (3, True)
 
 
 def test_one_stall_is_neither_a_change_nor_none(between):

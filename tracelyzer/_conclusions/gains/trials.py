@@ -33,7 +33,7 @@ class Trials:
         self.measured_ns, self.sampled = self._replays.measured_ns, self._replays.sampled
         self._overlapping_ns = np.maximum(self._replays.ns, 1)
         if any(one.lane.gpu and one.lane.gpu.streams > 1 for _, one in run.ranked_workers()):
-            self._replays = _without_more_overlap(self._replays, case.tables.ledger)
+            self._replays = _without_more_overlap(self._replays, case)
         replayed = self._replays.steps.with_row_index("column").filter("whole")
         self._phases = {}
         for phase in PHASES:
@@ -83,14 +83,14 @@ def _speedup(before: float, after: float) -> float:
     return round(min(max(before / after, 1), MOST_SPEEDUP), 3)
 
 
-def _without_more_overlap(replays: Replays, ledger: pl.DataFrame) -> Replays:
+def _without_more_overlap(replays: Replays, case: Case) -> Replays:
     """Streams share one GPU, so kernels that ran in turn are not taken to run side by side.
 
     The run, and each step by itself, lasts at least as long as its kernels kept the GPU busy.
     """
-    working = ledger.filter(category="work").group_by("rank", "step").agg(pl.col("ns").sum())
-    counted = ledger.filter(pl.col("category") != "no_demand")
-    busy = float(working["ns"].sum()) / max(float(counted["ns"].sum()), 1)
+    working = case.tables.ledger.filter(category="work")
+    working = working.group_by("rank", "step").agg(pl.col("ns").sum())
+    busy = float(working["ns"].sum()) / max(case.basis, 1)
     by_step = replays.steps.join(working, ["rank", "step"], "left", maintain_order="left")
     in_step = np.minimum(by_step["ns"].fill_null(0).to_numpy(), replays.step_ns[0])
     work = np.asarray(replays.causes)[:, WORK].sum(axis=1)
