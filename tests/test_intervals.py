@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracelyzer._intervals import NONE, Track, covered_before, union, union_length
+from tracelyzer._arrays import NONE
+from tracelyzer._intervals import Track, covered_before, union, union_length
 
 TIMES = np.arange(-1, 62)
 intervals = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 20)), max_size=12).map(

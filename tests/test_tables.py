@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracelyzer._tables import looked_up
+from tracelyzer._frames import looked_up
 
 KEYS = st.integers(-3, 9) | st.sampled_from([2**63 - 1, 2**63 - 2, 1 - 2**63, 2 - 2**63, None])
 

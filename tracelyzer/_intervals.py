@@ -5,14 +5,9 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
-Bools = NDArray[np.bool_]
-
-NONE = -1
-"""The value of a track where it says nothing, and the index of nothing."""
+from tracelyzer._arrays import NONE, Ints, counts_before, prepended, run_ends
+from tracelyzer._stacks import innermost, outermost_first
 
 _DAWN = -(2**62)
 
@@ -25,8 +20,8 @@ def union(start: Ints, end: Ints) -> tuple[Ints, Ints]:
         order = np.argsort(start, kind="stable")
         start, end = start[order], end[order]
     reach = np.maximum.accumulate(end)
-    opens = np.append(True, start[1:] > reach[:-1])
-    return start[opens], reach[np.append(opens[1:], True)]
+    closes = (start[1:] > reach[:-1]).nonzero()[0]
+    return start[prepended(0, closes + 1)], np.concatenate((reach[closes], reach[-1:]))
 
 
 def union_length(start: Ints, end: Ints) -> int:
@@ -35,23 +30,14 @@ def union_length(start: Ints, end: Ints) -> int:
     return int((end - start).sum())
 
 
-def enclosing(start: Ints, end: Ints) -> Ints:
-    """For intervals in order, the latest earlier one that is still open at each start, or NONE."""
-    around, outlives = np.arange(len(start)) - 1, _previous_greater(end)
-    closed = np.arange(1, len(start))
-    while len(closed := closed[(around[closed] != NONE) & (end[around[closed]] <= start[closed])]):
-        around[closed] = outlives[around[closed]]
-    return around
-
-
 def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
     """How much of some sorted, disjoint intervals lies before each of the times."""
     if not len(start):
         return np.zeros(len(times), np.int64)
-    begun = np.searchsorted(start, times, side="right")
-    total = np.append(0, np.cumsum(end - start))
-    unfinished = np.maximum(end[np.maximum(begun - 1, 0)] - times, 0)
-    return np.where(begun > 0, total[begun] - unfinished, 0)
+    begun = counts_before(start, times, "right")
+    total, until = prepended(0, (end - start).cumsum()), prepended(_DAWN, end)
+    covered: Ints = total[begun] - np.maximum(until[begun] - times, 0)
+    return covered
 
 
 @dataclass(frozen=True)
@@ -80,30 +66,24 @@ class Track:
         """Where intervals overlap, the one that began last wins: in a stack, the innermost."""
         if not len(start):
             return cls.constant(NONE)
+        if not (lasting := end > start).all():
+            rows = lasting.nonzero()[0]
+            return cls.of(start[rows], end[rows], value if isinstance(value, int) else value[rows])
         if isinstance(value, int):
-            start, end = union(start[end > start], end[end > start])
-            times = np.append(_DAWN, np.stack([start, end], axis=1))
-            return cls(times, np.append(NONE, np.tile([value, NONE], len(start))))
-        if (end[:-1] <= start[1:]).all() and (start < end).all():  # in order and apart
+            start, end = union(start, end)
+            return cls(*_alternating(start, end, value))
+        if (end[:-1] <= start[1:]).all():  # in order and apart
             if (end[:-1] == start[1:]).all():
                 times = np.concatenate([[_DAWN], start, end[-1:]])
                 return cls.compact(times, np.concatenate([[NONE], value, [NONE]]))
-            times, values = np.full((2, 2 * len(start) + 1), [[_DAWN], [NONE]])
-            times[1::2], times[2::2], values[1::2] = start, end, value
-            lasts = np.append(times[:-1] < times[1:], True)
+            times, values = _alternating(start, end, value)
+            lasts = run_ends(times)
             return cls.compact(times[lasts], values[lasts])
-        order = _outermost_first(start, end)
-        values = value[order]
-        start, end = start[order], end[order]
-        times, (begun, _) = _merged(start, end)
-        owner = begun - 1
-        outlives = _previous_greater(end)
-        closed = np.flatnonzero(end[owner] <= times)
-        while len(closed):
-            owner[closed] = outlives[owner[closed]]
-            closed = closed[(owner[closed] != NONE) & (end[owner[closed]] <= times[closed])]
-        shown = np.where(owner == NONE, NONE, values[owner])
-        return cls.compact(np.append(_DAWN, times), np.append(NONE, shown))
+        if (order := outermost_first(start, end)) is not None:
+            start, end, value = start[order], end[order], value[order]
+        times, owner = innermost(start, end)
+        shown = np.concatenate((value, (NONE,)))[owner]
+        return cls.compact(prepended(_DAWN, times), prepended(NONE, shown))
 
     @classmethod
     def in_turn(cls, tracks: list[Self]) -> Self:
@@ -112,15 +92,14 @@ class Track:
             return tracks[0]
         times = np.concatenate([[_DAWN], *(one.times[1:] for one in tracks)])
         values = np.concatenate([[NONE], *(one.values[1:] for one in tracks)])
-        lasts = np.append(times[:-1] < times[1:], True)
+        lasts = run_ends(times)
         return cls.compact(times[lasts], values[lasts])
 
     @classmethod
     def compact(cls, times: Ints, values: Ints) -> Self:
-        changes = np.append(True, values[1:] != values[:-1])
-        if changes.all():
+        if (changes := values[1:] != values[:-1]).all():
             return cls(times, values)
-        kept = np.flatnonzero(changes)  # faster than a mask, for two columns
+        kept = prepended(0, changes.nonzero()[0] + 1)  # faster than a mask, for two columns
         return cls(times[kept], values[kept])
 
     @property
@@ -128,7 +107,7 @@ class Track:
         return len(self.times) == 1 and self.values[0] == NONE
 
     def at(self, times: Ints) -> Ints:
-        return self.values[np.searchsorted(self.times, times, side="right") - 1]
+        return self.values[counts_before(self.times[1:], times, "right")]
 
     def over(self, *beneath: "Track") -> "Track":
         """Fill the silent parts of this track from the others, in order."""
@@ -140,85 +119,68 @@ class Track:
         return self.compact(layers[0].times, layers[0].values)
 
     def _over(self, other: "Track") -> "Track":
-        times, above, below = self.times, self.values, other.values
-        if len(other.times) > 1:
-            times, (ours, theirs) = _merged(times, other.times)
-            above, below = above[ours - 1], below[theirs - 1]
-        return Track(times, np.where(above == NONE, below, above))
+        if len(other.times) == 1:
+            return Track(self.times, _filled(self.values, other.values))
+        times = np.concatenate((self.times, other.times))
+        order = times.argsort(kind="stable")
+        times = times[order]
+        lasts = run_ends(times)
+        # The latest of one track's times came from `order`, and the rest were the other's.
+        latest = order[lasts]
+        rest = lasts - 1 - latest
+        is_ours = latest < len(self.times)
+        ours = np.where(is_ours, latest, rest + len(self.times))
+        return Track(times[lasts], _filled(self.values[ours], other.values[lasts - 1 - ours]))
 
     def cut(self, start: Ints, end: Ints) -> Pieces:
         """Split each interval wherever the track changes."""
-        first = np.searchsorted(self.times, start, side="right") - 1
-        count = np.where(end > start, np.searchsorted(self.times, end) - first, 0)
-        source = np.repeat(np.arange(len(start)), count)
-        step = np.arange(len(source)) + np.repeat(first - (np.cumsum(count) - count), count)
-        until = np.append(self.times[1:], -_DAWN)
-        return Pieces(
-            start=np.maximum(self.times[step], start[source]),
-            end=np.minimum(until[step], end[source]),
-            value=self.values[step],
-            source=source,
-        )
+        first = counts_before(self.times[1:], start, "right")
+        count = (counts_before(self.times, end) - first) * (end > start)
+        if (count == 1).all():
+            return Pieces(start, end, self.values[first], np.arange(len(start)))
+        source, after = np.arange(len(start)).repeat(count), count.cumsum()
+        step = np.arange(len(source)) + (first - after + count)[source]
+        starts, ends = self.times[step], np.empty(len(step), np.int64)
+        ends[:-1], rows = starts[1:], count.nonzero()[0]
+        starts[(after - count)[rows]], ends[after[rows] - 1] = start[rows], end[rows]
+        return Pieces(starts, ends, self.values[step], source)
 
     def covered(self, start: Ints, end: Ints) -> Ints:
         """How much of each interval the track is not silent in."""
-        speaks = self.values != NONE
-        low, high = self.times[speaks], np.append(self.times[1:], -_DAWN - 1)[speaks]
-        return covered_before(low, high, end) - covered_before(low, high, start)
+        spoken = self.spoken()
+        return covered_before(*spoken, end) - covered_before(*spoken, start)
+
+    def spoken(self) -> tuple[Ints, Ints]:
+        """The intervals in which it is not silent."""
+        rows = (self.values != NONE).nonzero()[0]
+        return self.times[rows], np.concatenate((self.times, (-_DAWN - 1,)))[rows + 1]
 
     def between(self, start: int, end: int) -> Pieces:
         first, last = self.times.searchsorted(start, "right"), self.times.searchsorted(end)
         inner = self.times[first:last]
         count = (len(inner) + 1) * (end > start)
         return Pieces(
-            np.append(start, inner)[:count],
-            np.append(inner, end)[:count],
+            prepended(start, inner)[:count],
+            np.concatenate((inner, (end,)))[:count],
             self.values[first - 1 : first - 1 + count].copy(),
             np.zeros(count, np.int64),
         )
 
     def within(self, start: Ints, end: Ints) -> "Track":
         """This track inside the intervals, and silent elsewhere."""
+        if self._is_silent:
+            return self
         pieces = self.cut(start, end)
         return self.of(pieces.start, pieces.end, pieces.value)
 
 
-def distinct(*columns: Ints) -> Ints:
-    """Their values, sorted and without repeats."""
-    # A stable sort merges sorted runs, and is several times faster here than np.unique.
-    merged: Ints = np.sort(np.concatenate(columns), kind="stable")
-    return np.compress(np.append(True, merged[1:] != merged[:-1]), merged)
+def _alternating(start: Ints, end: Ints, value: Ints | int) -> tuple[Ints, Ints]:
+    times, values = np.empty(2 * len(start) + 1, np.int64), np.full(2 * len(start) + 1, NONE)
+    times[0], times[1::2], times[2::2], values[1::2] = _DAWN, start, end, value
+    return times, values
 
 
-def _outermost_first(start: Ints, end: Ints) -> Ints:
-    """By start, and then the longest first. Spans are mostly in order, and seldom tie."""
-    order = np.argsort(start, kind="stable")
-    ties = np.flatnonzero(np.diff(start[order]) == 0)
-    if len(ties):
-        tied = distinct(ties, ties + 1)
-        rows = order[tied]
-        order[tied] = rows[np.lexsort((-end[rows], start[rows]))]
-    return order
-
-
-def _merged(first: Ints, second: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
-    """All the times in order, and how many of the first and of the second are not after each."""
-    times = np.concatenate([first, second])
-    order = np.argsort(times, kind="stable")
-    times = times[order]
-    lasts = np.flatnonzero(np.append(times[1:] != times[:-1], True))
-    of_first = np.cumsum(order < len(first), dtype=np.int64)[lasts]
-    return times[lasts], (of_first, lasts + 1 - of_first)
-
-
-def _previous_greater(values: Ints) -> Ints:
-    """For each value, the index of the nearest greater one before it, by pointer jumping."""
-    pointer = np.arange(len(values)) - 1
-    pointer[values == np.maximum.accumulate(values)] = NONE
-    moving = np.flatnonzero((pointer != NONE) & (np.roll(values, 1) <= values))
-    own = values[moving]
-    while len(moving):  # each has a greater one before it, and so never reaches NONE
-        pointer[moving] = further = pointer[pointer[moving]]
-        go_on = np.flatnonzero(values[further] <= own)
-        moving, own = moving[go_on], own[go_on]
-    return pointer
+def _filled(above: Ints, below: Ints) -> Ints:
+    """Arithmetic is quicker than np.where, which branches."""
+    filled: Ints = above + (above == NONE) * (below - NONE)
+    return filled

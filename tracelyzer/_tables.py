@@ -3,13 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
-
-from tracelyzer._intervals import NONE, Ints
-
-_SPARSEST = 4
 
 OP_KIND = pl.Enum(["kernel", "copy", "memset", "graph"])  # a graph recorded whole, without nodes
 ROUTE = pl.Enum(["host_to_device", "device_to_host", "on_device", "peer", "page_migration"])
@@ -184,76 +178,3 @@ class Process:
     """Those of THREAD_STATES in which no span means that nothing happened."""
     remarks: list[Remark] = field(default_factory=list)
     damage: Damage = field(default_factory=Damage)
-
-
-def nulls(name: str, dtype: pl.DataType, length: int) -> pl.Series:
-    """They take no memory."""
-    return pl.Series(name, [None], dtype).new_from_index(0, length)
-
-
-def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    """A column that the table lacks is null."""
-
-    def converted(name: str, dtype: pl.DataType) -> pl.Series:
-        column = table[name] if name in table.columns else None
-        if column is None or column.null_count() == len(table):  # made anew, it takes no memory
-            return nulls(name, dtype, len(table))
-        return column if column.dtype == dtype else column.cast(dtype)
-
-    return pl.DataFrame([converted(name, dtype) for name, dtype in schema.items()])
-
-
-def ints(table: pl.DataFrame, column: str) -> Ints:
-    """An integer column as an array, with NONE for null."""
-    values = table.get_column(column)
-    if values.null_count():
-        values = values.fill_null(NONE)
-    return np.asarray(values.to_numpy(), np.int64)
-
-
-def ordered(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    """Sorted, stably. A table in order is not copied, nor is a column that has only nulls."""
-    first = ints(table, keys[0])
-    if (first[1:] > first[:-1]).all():
-        return table
-    rows = table.select(pl.arg_sort_by(keys, maintain_order=True)).to_series()
-    if rows.is_sorted():
-        return table
-    return pl.DataFrame(
-        [one if one.null_count() == len(one) else one.gather(rows) for one in table]
-    )
-
-
-def looked_up(table: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFrame:
-    """For each row, the other columns of the one fact with its key, or nulls."""
-    others = [one for one in facts if one.name != key]
-    if not len(facts):
-        return pl.DataFrame([nulls(one.name, one.dtype, len(table)) for one in others])
-    if (rows := _places(table[key], facts[key])) is None:
-        return table[[key]].join(facts, key, "left", maintain_order="left").drop(key)
-    padded = [one.clone().append(nulls("", one.dtype, 1)).rechunk() for one in others]
-    return pl.DataFrame(padded)[rows]
-
-
-def _places(wanted: pl.Series, known: pl.Series) -> NDArray[np.uint32] | None:
-    """Each one's row, or the one past the last. With dense numbers an array beats a join."""
-    if known.dtype == pl.String or known.has_nulls():
-        return None
-    keys, numbers = (
-        ints((one if one.dtype.is_integer() else one.to_physical()).to_frame("key"), "key")
-        for one in (known, wanted)
-    )
-    below, above = int(keys.min()) - 1, int(keys.max()) + 1
-    if below < NONE or above - below > _SPARSEST * len(wanted) or above == 2**63:
-        return None
-    rows = np.full(above - below + 1, len(keys), np.uint32)
-    rows[keys - below] = np.arange(len(keys))
-    places: NDArray[np.uint32] = rows[numbers.clip(below, above) - below]
-    return places
-
-
-def first_known(*columns: pl.Series) -> pl.Series:
-    """Like coalesce, but where the others have only nulls the first is not copied."""
-    known = [one for one in columns if one.null_count() < len(one)] or [columns[0]]
-    found = known[0] if len(known) == 1 else pl.select(pl.coalesce(map(pl.lit, known))).to_series()
-    return found.alias(columns[0].name)

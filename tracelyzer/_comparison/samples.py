@@ -11,8 +11,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from tracelyzer._arrays import Floats
 from tracelyzer._comparison.statistics import Moments, Pair
-from tracelyzer._intervals import Floats
 from tracelyzer._knowledge import CATEGORIES, category_of
 from tracelyzer._likeness import LIKE, SAMPLE, comparable
 from tracelyzer._options import PHASES

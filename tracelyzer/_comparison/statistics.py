@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from tracelyzer._arrays import Floats
 from tracelyzer._comparison.document import Delta
-from tracelyzer._intervals import Floats
 
 # Student's t for 99%, two-sided, by degrees of freedom. It is interpolated in their inverse.
 _T = {1e9: 2.576, 30: 2.750, 15: 2.947, 10: 3.169, 7: 3.499, 5: 4.032, 4: 4.604, 3: 5.841}

@@ -10,8 +10,8 @@ from tracelyzer._conclusions.hosts.joining import Joined
 from tracelyzer._conclusions.hosts.observing import Draft, observe
 from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.steps import steady
+from tracelyzer._frames import ints
 from tracelyzer._hosts.diagnosis import diagnose, explain
-from tracelyzer._tables import ints
 
 _SMALL_BATCH = 8
 _NOTABLE_IDLE = 0.1

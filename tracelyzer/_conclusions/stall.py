@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracelyzer import _result, _text
+from tracelyzer._arrays import NONE
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._intervals import NONE, Track
+from tracelyzer._frames import ints
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CAUSE_NAMES, CAUSES
 from tracelyzer._process.store import Table
 from tracelyzer._ranks.timeline import WAIT
-from tracelyzer._tables import ints
 
 _MOST_RANKS = 16
 _MOST_SEGMENTS = 240

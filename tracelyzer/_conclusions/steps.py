@@ -5,11 +5,11 @@ import polars as pl
 
 from tracelyzer import _result
 from tracelyzer._conclusions.run import LEAST_STEPS, Run, by_category, by_cause
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import CAUSE_NAMES, WARMING
 from tracelyzer._options import PHASES
 from tracelyzer._ranks.blame import whole_nanoseconds
 from tracelyzer._ranks.steps import NO_STEP
-from tracelyzer._tables import ints
 
 _WARM_UP_SHARE = 0.1
 _LIKE_STEPS = 5

@@ -7,17 +7,21 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
+from tracelyzer._arrays import NONE, firsts_of
 from tracelyzer._conclusions.hosts.joining import Joined, join
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._intervals import NONE
+from tracelyzer._frames import added, constant, ints, is_in, joined, kept
 from tracelyzer._knowledge import CAUSE_NAMES, category_of
 from tracelyzer._process.names import short_frames
 from tracelyzer._process.store import Table
-from tracelyzer._tables import ints
 
 CAUSE = pl.Enum(CAUSE_NAMES)
 NAMES = ["function", "stage", "operator"]
 
+_ROWS_AT_ONCE = 50_000
+_OF_OPS = ["start", "end", "name", "class", "route", "pageable", "bytes"]
+_OF_OPS += ["flops", "operand_bytes", "element_bytes"]
+_SYNC_NAMES = ["sync_function", "sync_operator"]
 _LENGTH = pl.col("end") - pl.col("start")
 
 
@@ -62,7 +66,7 @@ class RunTables:
     @cached_property
     def host_work(self) -> pl.DataFrame:
         """The code in each `source`'s launch gaps: its `ns`, `gaps` and `longest` piece."""
-        keys = ["job", "source", "step", "cause", "tag", *NAMES, "sync_function", "sync_operator"]
+        keys = ["job", "source", "step", "cause", "tag", *NAMES, *_SYNC_NAMES]
         parts = [
             rows.with_columns(_cause("cause"), tag="pattern")
             .group_by(keys, maintain_order=True)
@@ -89,7 +93,7 @@ class RunTables:
     def _operations(self) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
         kernels, copies, by_step = [], [], []
         for ops in self._selected("gpu_ops"):
-            computing = ops.filter(pl.col("class") == "compute")
+            computing = kept(ops, is_in(ops, "class", "compute"))
             by_step.append(computing.group_by("source", "step", "name").agg(ns=_LENGTH.sum()))
             kernels.append(
                 computing.with_columns(
@@ -101,7 +105,7 @@ class RunTables:
                 .agg(pl.col("flops", "operand_bytes").sum(), count=pl.len(), ns=_LENGTH.sum())
             )
             copies.append(
-                ops.filter(pl.col("route").is_in(["host_to_device", "device_to_host"]))
+                kept(ops, is_in(ops, "route", "host_to_device", "device_to_host"))
                 .group_by("source", "step", "route", "pageable", "bytes", maintain_order=True)
                 .agg(count=pl.len(), ns=_LENGTH.sum())
             )
@@ -128,23 +132,32 @@ class RunTables:
         return self._operations[2]
 
     def _selected(self, table: Table) -> Iterator[pl.DataFrame]:
+        """Small parts are joined, since each query has a cost of its own."""
+        waiting: list[pl.DataFrame] = []
         for job in self._run.jobs:
             for index in range(len(job.workers)):
                 parts = _selected_parts(job, index, table)
-                yield from _with_openings(parts) if table == "host_work" else parts
+                for part in _with_openings(parts) if table == "host_work" else parts:
+                    if sum(map(len, waiting)) >= _ROWS_AT_ONCE:
+                        yield joined(waiting)
+                        waiting = []
+                    waiting.append(part)
+        yield joined(waiting)
 
 
 def _selected_parts(job: RankedJob, index: int, table: Table) -> Iterator[pl.DataFrame]:
     worker, window = job.workers[index], job.analysis.window.by_worker[index]
-    for rows in worker.process.store.parts(table, *window, worker.device):
+    columns = _OF_OPS if table == "gpu_ops" else None
+    for rows in worker.process.store.parts(table, *window, worker.device, columns):
         if table == "host_work":
-            rows = rows.with_columns(pl.col("start", "end").clip(*window))
+            edges = {edge: ints(rows, edge).clip(*window) for edge in ("start", "end")}
+            rows = added(rows["gap", "cause", "pattern", *NAMES, *_SYNC_NAMES], **edges)
         step = job.analysis.scope.tracks[index].at(ints(rows, "start"))
-        yield rows.with_columns(
-            step=pl.Series(step),
-            job=pl.lit(job.number, pl.Int64),
-            source=pl.lit(job.ranks[index], pl.Int64),
-        ).filter(step != NONE)
+        place = {"job": job.number, "source": job.ranks[index]}
+        rows = added(
+            rows, **{name: constant(one, pl.Int64, len(rows)) for name, one in place.items()}
+        )
+        yield kept(added(rows, step=step), step != NONE)
 
 
 def _with_openings(parts: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -153,9 +166,11 @@ def _with_openings(parts: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     for rows in parts:
         share = ints(rows, "gap") * len(CAUSE_NAMES) + ints(rows, "cause")
         near = opened[opened >= share.min(initial=2**62)]
-        opens = pl.Series(np.append(near, share)).is_first_distinct().to_numpy()[len(near) :]
+        opens = np.zeros(len(near) + len(share), np.bool_)
+        opens[firsts_of(np.append(near, share))] = True
+        opens = opens[len(near) :]
         opened = np.append(opened, share[opens])
-        yield rows.with_columns(opens=pl.Series(opens))
+        yield added(rows, opens=opens)
 
 
 def _shortened(table: pl.DataFrame) -> pl.DataFrame:

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
+from tracelyzer._arrays import NONE
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._intervals import NONE
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import gpu_model
 from tracelyzer._ranks.attendance import Attendance
-from tracelyzer._tables import ints
 from tracelyzer._text import shortened
 
 _SLOW_PAIR_RATIO = 1.5
@@ -105,7 +105,7 @@ def peer_copies(run: Run) -> list[_result.PeerCopies]:
         _result.PeerCopies(rank, source, target, count, size, time, _speed(size, time))
         for rank, worker in run.ranked_workers()
         if worker.lane.gpu
-        for source, target, count, size, time in worker.lane.gpu.peer_copies.iter_rows()
+        for source, target, count, size, time in worker.lane.gpu.peer_copies
     ]
     return sorted(pairs, key=lambda one: (-one.total_ns, one.rank, one.to_device or 0))
 

@@ -6,7 +6,7 @@ fails are events taken one by one, and repaired if need be.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Generic, TypeVar
 
@@ -20,9 +20,13 @@ from tracelyzer._limits import Limits
 from tracelyzer._tables import Damage
 
 Event = TypeVar("Event")
+Skim = Callable[[bytes, int, int], tuple[int, int, bool]]
+"""Given text, a start and an end: the bytes and events that it took, and whether one stopped it."""
 
 PIECE_BYTES = 1 << 20
 _GUESS_BYTES = 1 << 13
+_FIRST_SKIM_BYTES = 1 << 18
+_LONGEST_PAUSE_BYTES = 1 << 24
 _KEY_BYTES = 4096
 _NEAR_BYTES = 1 << 15
 _MOST_KEYS = 10_000
@@ -80,6 +84,9 @@ class Document(Generic[Event]):
         self.header: dict[str, object] = {}
         self.damage = Damage()
         self.events_read = 0
+        self.skim: Skim | None = None
+        """Is offered the events first. The pieces then hold only those that it leaves."""
+        self._skim_bytes, self._pause_bytes, self._skim_from = _FIRST_SKIM_BYTES, _GUESS_BYTES, 0
 
     def __iter__(self) -> Iterator[list[Event]]:
         self._text.at += 1
@@ -151,12 +158,16 @@ class Document(Generic[Event]):
     def _read_events(self) -> Iterator[list[Event]]:
         text = self._text
         while text.next_byte() != b"]":
-            text.fill(text.piece_bytes // 2)
-            if events := self._guessed():
+            if self.skim and text.offset >= self._skim_from and self._skimmed(self.skim):
+                yield []
+                continue
+            size = min(text.piece_bytes, self._pause_bytes) if self.skim else text.piece_bytes
+            text.fill(size // 2)
+            if events := self._guessed(size):
                 self.events_read += len(events)
                 yield events
                 continue
-            stop = text.offset + text.piece_bytes
+            stop = text.offset + size
             try:
                 while text.offset < stop and text.next_byte() != b"]":
                     events += self._next_event()
@@ -167,9 +178,25 @@ class Document(Generic[Event]):
             yield events
         text.at += 1
 
-    def _guessed(self) -> list[Event]:
+    def _skimmed(self, skim: Skim) -> bool:
+        """Where skimming keeps stopping early, it is tried on less, and ever more seldom."""
         text = self._text
-        end = min(len(text.data), text.at + text.piece_bytes)
+        size = min(self._skim_bytes, text.piece_bytes)
+        text.fill(size // 2 + _NEAR_BYTES)
+        taken, events, stopped = skim(text.data, text.at, text.at + size)
+        text.at += taken
+        self.events_read += events
+        if taken >= _FIRST_SKIM_BYTES // 2:
+            self._pause_bytes = 2 * _GUESS_BYTES
+        elif stopped:
+            self._pause_bytes = min(2 * self._pause_bytes, _LONGEST_PAUSE_BYTES)
+        self._skim_bytes = _FIRST_SKIM_BYTES if stopped else 4 * size
+        self._skim_from = text.offset + stopped * self._pause_bytes // 2
+        return bool(events)
+
+    def _guessed(self, size: int) -> list[Event]:
+        text = self._text
+        end = min(len(text.data), text.at + size)
         tried = None
         for guess in _GUESSES:
             commas = [*guess.finditer(text.data, max(text.at, end - _GUESS_BYTES), end)]

@@ -11,10 +11,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tracelyzer._arrays import NONE, Bools, Ints
+from tracelyzer._frames import Coded, codes, holds, positions
+
 Patterns = dict[str, list[str]]
 UserRules = dict[str, Patterns]
 
-_TEXT = pl.col("name").cast(pl.String).str.replace(r"\(\d+\): ", ": ")
+_TEXT = pl.col("name").cast(pl.String).str.replace(r"\([0-9]+\): ", ": ")
 _NAMES_REMEMBERED = 50_000
 _UNSEEN = -2
 
@@ -40,23 +43,40 @@ class Rules:
 
     def label(self, names: pl.Series) -> pl.Series:
         """Each name's label, or null."""
-        return self._choices.gather(self.numbers(names).astype(np.int64))
+        return self.labelled(self.numbers(names))
+
+    def labelled(self, numbers: NDArray[np.int8]) -> pl.Series:
+        return self._choices[positions(numbers % len(self._choices))]
 
     def numbers(self, names: pl.Series) -> NDArray[np.int8]:
-        """Each name's place in `labels`, or -1. Ranks share names, so each is searched once."""
+        """Each name's place in `labels`, or NONE."""
+        if names.null_count() == len(names):
+            return np.full(len(names), NONE, np.int8)
         if not isinstance(names.dtype, pl.Categorical):
             names = names.cast(pl.String).cast(pl.Categorical)
+        return self._numbers(names, codes(names.to_frame("name"), "name"))
+
+    def of_distinct(self, names: Coded) -> NDArray[np.int8]:
+        """Likewise for each of the distinct names."""
+        return self._numbers(names.names, names.codes)
+
+    def matches(self, names: Coded) -> Bools:
+        """Whether each row has a label."""
+        found: Bools = (self.of_distinct(names) != NONE)[names.index]
+        return found
+
+    def _numbers(self, names: pl.Series, coded: Ints) -> NDArray[np.int8]:
+        """Ranks share names, so each is searched once."""
         key = self, str((_added.get() or {}).get(self.section))
-        known, physical = _by_code(key), names.to_physical()
-        codes = physical.to_numpy()
-        if physical.has_nulls():
-            codes = np.nan_to_num(codes, nan=-1).astype(np.int64)
-        numbers = known.table(int(codes.max(initial=0)))
-        found: NDArray[np.int8] = numbers[codes]
-        if len(unseen := np.flatnonzero(found == _UNSEEN)):
-            new = names.gather(unseen).unique()
-            numbers[new.to_physical().to_numpy()] = self._of_texts(new.to_list(), _by_text(key))
-            found = numbers[codes]
+        numbers = _by_code(key).table(int(coded.max(initial=0)))
+        found: NDArray[np.int8] = numbers[coded]
+        if len(unseen := (found == _UNSEEN).nonzero()[0]):
+            rows = np.full(len(numbers), NONE)
+            rows[coded[unseen]] = unseen
+            new = (rows != NONE).nonzero()[0]
+            texts = names[positions(rows[new])].cast(pl.String).to_list()
+            numbers[new] = self._of_texts(texts, _by_text(key))
+            found = numbers[coded]
         return found
 
     @cached_property
@@ -64,29 +84,34 @@ class Rules:
         return pl.Series("label", [*self.labels, None], pl.Enum(self.labels))
 
     def _of_texts(self, texts: list[str], known: dict[str, int]) -> list[int]:
-        found = {text: number for text in texts if (number := known.get(text)) is not None}
-        if new := [text for text in texts if text not in found]:
-            place = {label: number for number, label in enumerate(self.labels)}
-            labels = self._search(pl.Series(new))
-            found |= {text: place.get(one or "", -1) for text, one in zip(new, labels, strict=True)}
-            if len(known) > _NAMES_REMEMBERED:
-                known.clear()
-            known.update(found)
-        return [found[text] for text in texts]
+        if len(known) > _NAMES_REMEMBERED:
+            known.clear()
+        if new := [text for text in texts if text not in known]:
+            known.update(zip(new, self._search(new, seldom=bool(known)), strict=True))
+        return list(map(known.__getitem__, texts))
 
-    def _search(self, names: pl.Series) -> list[str | None]:
-        first_match = pl.coalesce(
-            pl.when(pl.col("text").str.contains(any_of(patterns))).then(pl.lit(label))
-            for label, patterns in self.ordered()
-            if patterns
+    def _search(self, names: list[str], seldom: bool) -> list[int]:
+        """Compiling is the cost, and polars keeps few patterns. Later names `seldom` match any."""
+        own = [(label, _for_ascii(any_of(some))) for label, some in self.patterns.items() if some]
+        users = (_added.get() or {}).get(self.section, {}).items()
+        rules = [*((label, any_of(some)) for label, some in users if some), *own]
+        texts = matching_texts(pl.Series(names))
+        name, labels = pl.col("name"), self.labels
+        anything = "|".join(one for _, one in own)
+        if seldom and not users and not holds(texts, name.str.contains(anything)).any():
+            return [NONE] * len(names)
+        found = texts.select(
+            name.str.contains(one).alias(str(n)) for n, (_, one) in enumerate(rules)
         )
-        return (
-            names.to_frame("name")
-            .with_columns(text=_TEXT)
-            .select(first_match)
-            .to_series()
-            .to_list()
-        )
+        numbers = np.full(len(names), NONE)
+        for (label, _), matched in zip(rules[::-1], found.get_columns()[::-1], strict=True):
+            numbers[matched.to_numpy()] = labels.index(label)
+        return list(numbers.tolist())
+
+
+def _for_ascii(pattern: str) -> str:
+    """Unicode's letters and digits make a pattern many times slower to compile."""
+    return pattern.replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]")
 
 
 class _ByCode:
@@ -120,9 +145,9 @@ def any_of(patterns: list[str]) -> str:
     return re.sub(r"(?<!\\)\(\?P?<\w+>", "(?:", "|".join(f"(?:{one})" for one in patterns))
 
 
-def distinct_names(names: pl.Series) -> pl.DataFrame:
-    """Each `name`, and its `text` for matching: a Python frame without its line number."""
-    return names.unique().drop_nulls().to_frame("name").with_columns(text=_TEXT)
+def matching_texts(names: pl.Series) -> pl.DataFrame:
+    """Each `name` as patterns see it: a Python frame without its line number."""
+    return names.to_frame("name").select(_TEXT)
 
 
 @contextmanager

@@ -13,11 +13,12 @@ import polars as pl
 
 from tracelyzer._conclusions import Run
 from tracelyzer._conclusions.timeline.events import Events, Source, nested, sources
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import CAUSE_NAMES
 from tracelyzer._outputs.files import Drafts
 from tracelyzer._privacy import Privacy
 from tracelyzer._process.names import short_frame
-from tracelyzer._tables import THREAD_STATES, ints
+from tracelyzer._tables import THREAD_STATES
 from tracelyzer._text import ranks
 from tracelyzer._version import __version__
 

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
+from tracelyzer._frames import Coded, added, ints, joined
 from tracelyzer._process import host_only
-from tracelyzer._process.collectives import host_collectives
 from tracelyzer._process.cut import whole_part
 from tracelyzer._process.devices import busiest_time, by_device
 from tracelyzer._process.figures import activity
@@ -14,10 +15,11 @@ from tracelyzer._process.host import HostActivity
 from tracelyzer._process.lanes import LaneMaker
 from tracelyzer._process.launches import classify_calls, count_launches, link_launches
 from tracelyzer._process.signs import find_engine, find_signs, find_users
-from tracelyzer._process.store import Blocks, EventStore, Shelf, joined
+from tracelyzer._process.spans import Survey
+from tracelyzer._process.store import Blocks, EventStore, Shelf
 from tracelyzer._process.streams import link_streams
 from tracelyzer._process.summary import ProcessSummary
-from tracelyzer._tables import Process, ints
+from tracelyzer._tables import Process
 
 _HOST_LAYERS = ["operator", "python", "annotation"]
 _SPANS_AT_HAND_BYTES = 32 << 20
@@ -33,7 +35,7 @@ def summarise(processes: list[Process], shelf: Shelf) -> list[ProcessSummary]:
 def _summarise(waiting: list[Process], shelf: Shelf, busiest: int) -> ProcessSummary:
     process = waiting.pop(0)
     calls = classify_calls(process.calls, process.gpu_ops)
-    timed = by_device(process.gpu_ops.select("device", "start", "end"))
+    timed = by_device(process.gpu_ops["device", "start", "end"])
     activities = {part["device"][0]: activity(part) for part in timed}
     ops = link_launches(process.gpu_ops, calls)
     spans = Blocks([process.spans], replace(shelf, room=_SPANS_AT_HAND_BYTES))
@@ -43,17 +45,17 @@ def _summarise(waiting: list[Process], shelf: Shelf, busiest: int) -> ProcessSum
     if process.damage.unfinished and len(ops):
         ops, calls, whole_share, whole_steps = whole_part(ops, calls, spans.read())
     ops = link_streams(ops, process.stream_waits)
-    host = HostActivity(spans, calls, spans.reduced(host_collectives), process.states_traced)
-    ops = ops.with_columns(host.at_launch(ops))
-    kinds = spans.reduced(lambda part: part.select("layer", "name").unique())
-    names = pl.concat([kinds["name"], ops["name"].unique()]).unique()
-    signs, engine = find_signs(spans, ops), find_engine(names)
+    survey = Survey.of(spans)
+    host = HostActivity(spans, survey, calls, process.states_traced)
+    ops = added(ops, activity=host.at_launch(ops).astype(np.int16))
+    names = survey.names.clone().append(Coded.of(ops["name"]).names[:-1])
+    signs, engine = find_signs(survey.known, ops), find_engine(names)
     guess = (
         "train" if "training" in signs else "unknown" if engine in (None, "pytorch") else "serve"
     )
     start = int(ints(ops, "start").min(initial=process.recorded[0]))
     end = int(ints(ops, "end").max(initial=process.recorded[1]))
-    maker = LaneMaker(process, calls, host, (start, end), guess, whole_steps, shelf)
+    maker = LaneMaker(process, host, (start, end), guess, whole_steps, shelf)
     if len(ops):
         lanes, tables = maker.of_gpus(ops, corrections, activities, busiest)
     else:
@@ -69,8 +71,8 @@ def _summarise(waiting: list[Process], shelf: Shelf, busiest: int) -> ProcessSum
         remarks=process.remarks,
         damage=process.damage,
         whole_share=whole_share,
-        has_stacks=bool((kinds["layer"] == "python").any()),
-        has_host_spans=bool(kinds["layer"].is_in(_HOST_LAYERS).any()),
+        has_stacks="python" in survey.layers,
+        has_host_spans=not survey.layers.isdisjoint(_HOST_LAYERS),
         engine=engine,
         signs=signs,
         users=find_users(names),

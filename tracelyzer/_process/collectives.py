@@ -1,10 +1,13 @@
 """One worker's collectives, on the GPU and on the host, as one table."""
 
+import re
+
+import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE
+from tracelyzer._arrays import NONE
+from tracelyzer._frames import Coded, added, holds, is_in, kept, positions, without
 from tracelyzer._knowledge import COLLECTIVE_OPERATIONS, HOST_COLLECTIVES
-from tracelyzer._tables import looked_up
 
 SHARDING = ["all_reduce", "all_gather", "reduce_scatter"]
 POINT_TO_POINT = ["send", "receive", "send_receive"]
@@ -13,33 +16,41 @@ DIRECTED = [*POINT_TO_POINT, "broadcast", "reduce", "gather", "scatter"]
 MAY_SYNCHRONISE = (pl.col("class") == "collective") | (pl.col("kind") == "graph")
 """A graph that was recorded whole may hold collectives, and then ends on all its ranks together."""
 
+_KEPT = ["start", "end", "name", "collective", "group", "peer", "bytes", "bytes_per_rank"]
+
 
 def host_collectives(spans: pl.DataFrame) -> pl.DataFrame:
-    found = spans.filter(HOST_COLLECTIVES.numbers(spans["name"]) != NONE)
-    return found.filter(pl.col("layer").is_in(["annotation", "operator"]))["start", "end", "name"]
+    found = spans["start", "end", "name"]
+    if not (named := HOST_COLLECTIVES.numbers(spans["name"]) != NONE).any():
+        return found.clear()
+    return kept(found, named & is_in(spans, "layer", "annotation", "operator"))
 
 
 def collective_table(on_host: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     """The host's collectives and then the GPU's, in the order in which tracks number them."""
-    kept = ["start", "end", "name", "collective", "group", "peer", "bytes", "bytes_per_rank"]
-    shared = ops[[*kept, "class", "kind"]].filter(MAY_SYNCHRONISE)
-    on_gpu = shared.select(*kept, on_host=False, opaque=pl.col("kind") == "graph")
-    table = pl.concat([on_host.with_columns(on_host=True, opaque=False), on_gpu], how="diagonal")
-    operation = pl.coalesce(
-        COLLECTIVE_OPERATIONS.label(table["collective"]).cast(pl.String),
-        COLLECTIVE_OPERATIONS.label(table["name"]).cast(pl.String),
-        pl.when("opaque").then(pl.lit("graph")).otherwise(pl.lit("unknown")),
+    shared = holds(ops, MAY_SYNCHRONISE)
+    table = kept(ops[_KEPT], shared)
+    opaque = np.append(np.zeros(len(on_host), np.bool_), is_in(ops, "kind", "graph")[shared])
+    if len(on_host):
+        table = pl.concat([on_host, table], how="diagonal")
+    names = Coded.of(table["name"])
+    stated = COLLECTIVE_OPERATIONS.numbers(table["collective"])
+    operation = np.where(
+        stated == NONE, COLLECTIVE_OPERATIONS.of_distinct(names)[names.index], stated
     )
-    # The bare function name is the same on every rank, whatever its template arguments.
-    family = (
-        pl.col("name")
-        .cast(pl.String)
-        .str.replace_all(r"^void |\(anonymous namespace\)::", "")
-        .str.replace(r"(?s)[<(].*", "")
-        .str.replace(r":(send|recv\w*)$", ":send/recv")
+    known = [*COLLECTIVE_OPERATIONS.labels, "unknown", "graph"]
+    operation = np.where(operation == NONE, len(known) - 2 + opaque, operation)
+    families = pl.Series([name and _family(name) for name in names.names], dtype=pl.Categorical)
+    return added(
+        without(table, "collective"),
+        on_host=np.arange(len(table)) < len(on_host),
+        opaque=opaque,
+        operation=pl.Series(known, dtype=pl.Categorical)[positions(operation)],
+        family=families[positions(names.index)],
     )
-    families = table.select(pl.col("name").unique()).with_columns(
-        family=family.cast(pl.Categorical)
-    )
-    table = table.with_columns(operation=operation.cast(pl.Categorical)).drop("collective")
-    return table.hstack(looked_up(table, "name", families))
+
+
+def _family(name: str) -> str:
+    """The bare function name is the same on every rank, whatever its template arguments."""
+    bare = re.sub(r"(?s)[<(].*", "", re.sub(r"^void |\(anonymous namespace\)::", "", name))
+    return re.sub(r":(send|recv\w*)\Z", ":send/recv", bare)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Ints, Track
-from tracelyzer._tables import ints
+from tracelyzer._arrays import NONE, Ints
+from tracelyzer._frames import ints
+from tracelyzer._intervals import Track
 
 _COMPUTING = r"^aten::(_?(add|b|badd|scaled_)?mm|convolution(_backward)?|.*_attention.*)$"
 _NOTABLE_SHARE = 0.01

@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Track
+from tracelyzer._arrays import NONE, among, values_of
+from tracelyzer._frames import ints
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE, WORK
 from tracelyzer._process.figures import busy_time
 from tracelyzer._process.host import HostActivity
 from tracelyzer._process.ledger import Bubbles, busy_track, find_bubbles, idle_track
-from tracelyzer._tables import ints
 
 _UNUSED_SHARE = 0.001
 """A GPU with no collective and this little of the busiest one's time was only touched."""
@@ -38,7 +39,7 @@ def busiest_time(ops: pl.DataFrame) -> int:
 
 def by_device(ops: pl.DataFrame) -> list[pl.DataFrame]:
     is_one = len(ops) and ops["device"].min() == ops["device"].max()
-    return [ops] if is_one else ops.partition_by("device")
+    return [ops] if is_one else ops.partition_by("device") if len(ops) else []
 
 
 def split_devices(
@@ -66,14 +67,10 @@ def split_devices(
     ]
 
 
-def device_ledgers(
-    devices: list[Device], calls: pl.DataFrame, host: HostActivity
-) -> dict[int, Track]:
+def device_ledgers(devices: list[Device], host: HostActivity) -> dict[int, Track]:
     """Each GPU's causes at every instant. Time spent waiting for a sibling takes its cause."""
     elsewhere = {device.number: _siblings_busy(device, devices) for device in devices}
-    idle = {
-        device.number: _idle(device, calls, host, elsewhere[device.number]) for device in devices
-    }
+    idle = {device.number: _idle(device, host, elsewhere[device.number]) for device in devices}
     ledgers = {}
     for device in devices:
         waits_on = ints(device.ops, "waits_on_device")[device.bubbles.after]
@@ -81,17 +78,17 @@ def device_ledgers(
             elsewhere[device.number]
             .over(_unnumbered(idle[other]))
             .within(device.bubbles.start[waits_on == other], device.bubbles.end[waits_on == other])
-            for other in set(np.unique(waits_on).tolist()) - {NONE, device.number}
+            for other in set(values_of(waits_on)) - {NONE, device.number}
             if not device.unused
         ]
         ledgers[device.number] = device.busy.over(*followed, idle[device.number])
     return ledgers
 
 
-def _idle(device: Device, calls: pl.DataFrame, host: HostActivity, elsewhere: Track) -> Track:
+def _idle(device: Device, host: HostActivity, elsewhere: Track) -> Track:
     if device.unused:
         return Track.constant(CODE["no_demand.unused_gpu"])
-    return as_seen_by(device, idle_track(device.ops, device.bubbles, calls, host, elsewhere))
+    return as_seen_by(device, idle_track(device.ops, device.bubbles, host, elsewhere))
 
 
 def as_seen_by(device: Device, track: Track) -> Track:
@@ -101,7 +98,7 @@ def as_seen_by(device: Device, track: Track) -> Track:
 
 def _siblings_busy(device: Device, devices: list[Device]) -> Track:
     busy = Track.constant(NONE).over(*(other.seen_busy for other in devices if other is not device))
-    working = np.isin(busy.values, WORK)
+    working = among(busy.values, WORK)
     return Track(busy.times, np.where(working, CODE["imbalance.pipeline_bubble"], busy.values))
 
 

@@ -4,18 +4,19 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._intervals import NONE, Bools, Ints, Track, union_length
+from tracelyzer._arrays import NONE, Bools, Ints, chosen_by, counts_before, firsts_of
+from tracelyzer._frames import frame, ints, is_in, kept
+from tracelyzer._intervals import Track, union_length
 from tracelyzer._knowledge import CAUSE_NAMES, CODE, FIRST_COLLECTIVE
 from tracelyzer._process.ledger import Bubbles, find_bubbles
 from tracelyzer._process.names import top_names
 from tracelyzer._process.store import EventStore
-from tracelyzer._tables import ints
 from tracelyzer._text import shortened
 
 _SIZES_NS = [0, *(first * 10**power for power in range(3, 8) for first in (3, 10))]
 _LONGEST_GAPS = 3
 _TIMES = ["start", "end"]
-_LAUNCH = ["correlation", "launch_start", "launch_end"]
+_LAUNCH = ["launch_start", "launch_end", "correlation"]
 
 
 def activity(ops: pl.DataFrame) -> _result.Activity:
@@ -38,34 +39,42 @@ def gpu_figures(
 ) -> _result.Figures:
     """Of the chosen operations and the bubbles before them; by default of all."""
     inner, whole = bubbles.before != NONE, ops
-    ops = ops.select(*_TIMES, "name", "class", "route", "wait_inferred", *_LAUNCH, "call_kind")
     if chosen is not None:
-        inner, ops = inner & chosen[bubbles.after], ops.filter(chosen)
+        inner, ops = inner & chosen[bubbles.after], kept(ops, chosen)
     length = bubbles.end - bubbles.start
     gaps = np.flatnonzero(inner & bubbles.is_launch_gap)
     longest = gaps[np.argsort(-length[gaps], kind="stable")[:_LONGEST_GAPS]]
-    launched = ops[[*_TIMES, *_LAUNCH]].drop_nulls("launch_start")
-    calls = launched.filter(pl.col("correlation").is_first_distinct())  # a graph counts once
-    compute = ops[[*_TIMES, "class", "call_kind"]].filter(pl.col("class") == "compute")
-    graphed = compute.filter(pl.col("call_kind") == "graph_launch")
-    inferred = ops["wait_inferred"].drop_nulls()
-    reserved = ints(counters.filter(pl.col("name") == "reserved_bytes"), "value")
+    start, end, called, returned, correlation = (ints(ops, name) for name in [*_TIMES, *_LAUNCH])
+    launched = (ints(ops, "thread") != NONE).nonzero()[0]
+    calls = launched[firsts_of(correlation[launched])]  # a graph counts once
+    compute = is_in(ops, "class", "compute")
+    moving = is_in(ops, "class", "collective") | is_in(ops, "route", "peer")
+
+    def busy(rows: Bools) -> int:
+        return union_length(*chosen_by(rows, start, end))
+
+    computing, inferred = busy(compute), ops["wait_inferred"]
+    exposed = busy(moving | compute) - computing
+    reserved = ints(counters, "value")[is_in(counters, "name", "reserved_bytes")]
     return _result.Figures(
         launch_gaps=_distribution(length[gaps]),
         launch_gap_sizes=_by_size(length[gaps]),
         longest_launch_gaps=[_launch_gap(whole, bubbles, ledger, gap) for gap in longest],
-        launch_calls=_distribution(ints(calls, "launch_end") - ints(calls, "launch_start")),
-        launch_delays=_distribution(
-            np.maximum(ints(calls, "start") - ints(calls, "launch_start"), 0)
-        ),
-        queue_depth=_queue_depth(launched, ops),
+        launch_calls=_distribution(returned[calls] - called[calls]),
+        launch_delays=_distribution(np.maximum(start[calls] - called[calls], 0)),
+        queue_depth=_queue_depth(returned[launched], start[launched], int(start[0]), int(end.max()))
+        if len(launched)
+        else None,
         bubbles=_by_size(length[inner]),
-        graph_share=round(busy_time(graphed) / max(busy_time(compute), 1), 4),
-        communication=_communication(ops, compute),
-        stream_waits=_result.StreamWaits(
-            recorded=int((~inferred).sum()), inferred=int(inferred.sum())
+        graph_share=round(
+            busy(compute & is_in(ops, "call_kind", "graph_launch")) / max(computing, 1), 4
         ),
-        top_kernels=top_names(ops.select("name", time=pl.col("end") - pl.col("start"))),
+        communication=_result.Communication(exposed_ns=exposed, hidden_ns=busy(moving) - exposed),
+        stream_waits=_result.StreamWaits(
+            recorded=len(inferred) - inferred.null_count() - int(inferred.sum()),
+            inferred=int(inferred.sum()),
+        ),
+        top_kernels=top_names(frame(name=ops["name"], time=end - start)),
         peak_reserved_bytes=int(reserved.max()) if len(reserved) else None,
         launch_thread=launch_thread,
         metrics=metrics,
@@ -91,7 +100,8 @@ def narrowed(
 def _distribution(values: Ints) -> _result.Distribution:
     if not len(values):
         return _result.Distribution(0, 0, None, None, None)
-    median, p99, most = (round(value) for value in np.percentile(values, [50, 99, 100]))
+    places = np.array([0.5, 0.99, 1]) * (len(values) - 1)
+    median, p99, most = map(round, np.interp(places, np.arange(len(values)), np.sort(values)))
     return _result.Distribution(len(values), int(values.sum()), median, p99, most)
 
 
@@ -111,29 +121,16 @@ def _launch_gap(ops: pl.DataFrame, bubbles: Bubbles, ledger: Track, gap: int) ->
     )
 
 
-def _queue_depth(launched: pl.DataFrame, ops: pl.DataFrame) -> _result.QueueDepth | None:
+def _queue_depth(returned: Ints, leaves: Ints, first: int, last: int) -> _result.QueueDepth:
     """Operations whose launch has returned and which have not started."""
-    if not len(launched):
-        return None
-    first, last = ops["start"][0], int(ints(ops, "end").max())
-    leaves = ints(launched, "start")
-    joins = np.sort(np.clip(ints(launched, "launch_end"), first, leaves))
-    depth = np.arange(1, len(joins) + 1) - np.searchsorted(leaves, joins, side="right")
+    joins = np.sort(np.clip(returned, first, leaves))
+    depth = np.arange(1, len(joins) + 1) - counts_before(leaves, joins, "right")
     mean = (leaves - joins).sum(dtype=float) / max(last - first, 1)
     return _result.QueueDepth(mean=round(float(mean), 2), max=int(depth.max(initial=0)))
 
 
 def _by_size(lengths: Ints) -> list[_result.SizeBin]:
-    size = np.searchsorted(_SIZES_NS, lengths, side="right") - 1
-    bounds = zip(_SIZES_NS, [*_SIZES_NS[1:], None], strict=True)
-    return [
-        _result.SizeBin(low, high, int((size == n).sum()), int(lengths[size == n].sum()))
-        for n, (low, high) in enumerate(bounds)
-    ]
-
-
-def _communication(ops: pl.DataFrame, compute: pl.DataFrame) -> _result.Communication:
-    moves = (ops["class"] == "collective") | (ops["route"] == "peer")
-    moving = ops[_TIMES].filter(moves)
-    exposed = busy_time(pl.concat([moving, compute[_TIMES]])) - busy_time(compute)
-    return _result.Communication(exposed_ns=exposed, hidden_ns=busy_time(moving) - exposed)
+    lengths = np.sort(lengths)
+    parts = np.split(lengths, lengths.searchsorted(_SIZES_NS[1:]))
+    bounds = zip(_SIZES_NS, [*_SIZES_NS[1:], None], parts, strict=True)
+    return [_result.SizeBin(low, high, len(part), int(part.sum())) for low, high, part in bounds]

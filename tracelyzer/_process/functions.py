@@ -5,13 +5,39 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints, Pieces, Track, distinct
-from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE, LIBRARY_FRAMES, STEP_MARKERS
+from tracelyzer._arrays import (
+    NONE,
+    Bools,
+    Ints,
+    chosen_by,
+    counts_before,
+    distinct,
+    prepended,
+    run_ends,
+)
+from tracelyzer._frames import (
+    Coded,
+    added,
+    codes,
+    flags,
+    frame,
+    ints,
+    joined,
+    positions,
+    taken,
+)
+from tracelyzer._intervals import Track, union
+from tracelyzer._knowledge import (
+    CODE,
+    FIRST_COLLECTIVE,
+    HOST_ACTIVITIES,
+    LIBRARY_FRAMES,
+    STEP_MARKERS,
+)
 from tracelyzer._process.host import HostActivity, Window
 from tracelyzer._process.ledger import Bubbles, cut_by_thread, gap_owners
-from tracelyzer._process.store import joined
-from tracelyzer._process.threads import span_track
-from tracelyzer._tables import ints, looked_up
+from tracelyzer._process.spans import CALL, Stack
+from tracelyzer._tables import ROUTE
 
 PATTERN = pl.Enum(["plain", "blocking_upload", "round_trip", "uneven_round_trip"])
 """What lies on a gap's two sides. In a round trip, data comes down before it and goes up after."""
@@ -19,10 +45,13 @@ PATTERN = pl.Enum(["plain", "blocking_upload", "round_trip", "uneven_round_trip"
 _ACTIVATION_BYTES = 2048
 _HELD_UP_NS = 200_000
 _NAMES = ["function", "stage", "operator"]
+_PATTERNS = pl.Series(PATTERN.categories, dtype=PATTERN)
+UNPROBED = -(2**62)
+Rows = dict[str, Ints]
 
 
 class CodeNames:
-    """Three names for every instant of a thread, as rows of `names`.
+    """Three names for every instant of a thread.
 
     `function` is the innermost of the program's own, `stage` the span that a rule knows, and
     `operator` the outermost operator or CUDA call.
@@ -30,68 +59,95 @@ class CodeNames:
 
     def __init__(self, host: HostActivity) -> None:
         self._host = host
-        self._built: dict[int, tuple[pl.Series, list[Track]]] = {}
+        self._built: dict[int, tuple[Coded, list[Track]]] = {}
 
-    def _of(self, thread: int, window: Window) -> tuple[pl.Series, list[Track]]:
+    def _of(self, thread: int, window: Window) -> tuple[Coded, list[Track]]:
         if len(self._host.windows) > 1:
-            return self._build(thread, window)
+            return _tracks(self._host.stack(thread, window))
         if thread not in self._built:
-            self._built[thread] = self._build(thread, window)
+            self._built[thread] = _tracks(self._host.stack(thread, window))
         return self._built[thread]
 
-    def _build(self, thread: int, window: Window) -> tuple[pl.Series, list[Track]]:
-        rows = self._host.events_of(thread, window).with_row_index("row")
-        layer = pl.col("layer")
-        frames = rows.filter(layer == "python")
-        library = LIBRARY_FRAMES.numbers(frames["name"]) != NONE
-        labels = rows.filter(layer == "annotation")
-        is_marker = STEP_MARKERS.numbers(labels["name"]) != NONE
-        operators = rows.filter(layer == "operator")
-        operators = operators.filter(STEP_MARKERS.numbers(operators["name"]) == NONE)
-        operators = operators.sort("start", "end", descending=[False, True]).filter(
-            (pl.col("end") > pl.col("end").cum_max().shift()).fill_null(True)
-        )
+    def named(self, rows: Rows) -> Iterator[pl.DataFrame]:
+        """Split rows wherever the names change. A row with a `probe` takes that instant's names.
 
-        def track(some: pl.DataFrame) -> Track:
-            return span_track(some, ints(some, "row"))
-
-        operator = track(operators).over(track(rows.filter(layer.is_null())))
-        function = track(frames.filter(~library)).over(
-            track(labels.filter(~is_marker)), operator, track(frames.filter(library))
-        )
-        stage = track(rows.filter(pl.col("cause").is_not_null(), layer.is_not_null()))
-        return rows["name"], [function, stage, operator]
-
-    def named(self, table: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        """Split rows wherever the names change. A row with a `probe` takes that instant's names."""
-        empty = table.clear().with_columns(pl.lit(None, pl.Categorical).alias(n) for n in _NAMES)
-        yield empty.drop("thread", "probe")
-        for (thread,), part in table.partition_by("thread", as_dict=True).items():
-            for window in self._host.windows:
-                if len(rows := part if len(self._host.windows) == 1 else _within(part, *window)):
-                    yield self._named(rows, thread, window).drop("thread", "probe")
-
-    def _named(self, part: pl.DataFrame, thread: int, window: Window) -> pl.DataFrame:
-        names, tracks = self._of(thread, window)
-        cut, probed = part.filter(pl.col("probe").is_null()), part.drop_nulls("probe")
-        changes = distinct(*(one.times for one in tracks))
-        cut = _split(cut, Track(changes, changes))
-        rows = pl.concat([cut.with_columns(probe="start"), probed])
-        at, names = ints(rows, "probe"), pl.concat([names, names.clear(1)], rechunk=True)
-        return rows.with_columns(
-            names.gather(one.at(at)).alias(name) for name, one in zip(_NAMES, tracks, strict=True)
-        )
+        There is at least one part. It has all the columns but `thread` and `probe`.
+        """
+        threads, windows, is_empty = rows["thread"], self._host.windows, True
+        for thread in dict.fromkeys(threads[run_ends(threads)].tolist()):
+            own = _chosen(rows, threads == thread)
+            for window in windows:
+                part = own if len(windows) == 1 else _within(own, *window)
+                if len(part["start"]):
+                    is_empty = False
+                    yield _named(part, *self._of(thread, window))
+        if is_empty:
+            nameless = Coded.of(pl.Series(dtype=pl.Categorical))
+            nothing = _chosen(rows, np.zeros(len(threads), np.bool_))
+            yield _named(nothing, nameless, [Track.constant(NONE)] * len(_NAMES))
 
 
-def _within(rows: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
-    is_cut, probe = pl.col("probe").is_null(), pl.col("probe")
-    inside = (pl.col("start") < end) & (pl.col("end") > start)
-    return rows.filter(
-        pl.when(is_cut).then(inside).otherwise((probe >= start) & (probe < end))
-    ).with_columns(
-        pl.when(is_cut).then(pl.col(edge).clip(start, end)).otherwise(edge)
-        for edge in ("start", "end")
+def _tracks(stack: Stack) -> tuple[Coded, list[Track]]:
+    """Their values are rows of the stack."""
+    start, end, name = stack.start, stack.end, stack.name
+
+    def track(rows: Ints) -> Track:
+        return Track.of(start[rows], end[rows], rows)
+
+    is_library, is_marker = LIBRARY_FRAMES.matches(name), STEP_MARKERS.matches(name)
+    frames, labels, operators = map(stack.rows, ("python", "annotation", "operator"))
+    operators = operators[~is_marker[operators]]
+    reach = np.maximum.accumulate(end[operators])
+    operators = operators[(reach > prepended(UNPROBED, reach[:-1])[: len(reach)]).nonzero()[0]]
+    calls, own = (stack.layer == CALL).nonzero()[0], frames[(~is_library[frames]).nonzero()[0]]
+    operator = track(operators).over(track(calls))
+
+    # The program's own frames hide nearly all else.
+    opened, closed = union(start[own], end[own])
+    shows = end > prepended(UNPROBED, closed)[counts_before(opened, start, "right")]
+    function = track(own).over(
+        track(labels[(shows & ~is_marker)[labels]]),
+        track(operators[shows[operators]]).over(track(calls[shows[calls]]))
+        if len(own)
+        else operator,
+        track(frames[(shows & is_library)[frames]]),
     )
+    stage = track((HOST_ACTIVITIES.matches(name) & (stack.layer != CALL)).nonzero()[0])
+    return name, [function, stage, operator]
+
+
+def _named(rows: Rows, names: Coded, tracks: list[Track]) -> pl.DataFrame:
+    is_cut = rows["probe"] == UNPROBED
+    cut, probed = is_cut.nonzero()[0], (~is_cut).nonzero()[0]
+    changes = distinct(*(one.times for one in tracks)) if len(cut) else tracks[0].times[:1]
+    pieces = Track(changes, changes).cut(rows["start"][cut], rows["end"][cut])
+    source = np.concatenate((cut[pieces.source], probed))
+    columns = {
+        name: np.concatenate((getattr(pieces, name), column[probed]))
+        if name in ("start", "end")
+        else column[source]
+        for name, column in rows.items()
+        if name not in ("thread", "probe")
+    }
+    found = {
+        name: names.at(np.concatenate((one.at(pieces.start), one.at(rows["probe"][probed]))))
+        for name, one in zip(_NAMES, tracks, strict=True)
+    }
+    return frame(**columns, **found)
+
+
+def _chosen(rows: Rows, chosen: Bools) -> Rows:
+    return dict(zip(rows, chosen_by(chosen, *rows.values()), strict=True))
+
+
+def _within(rows: Rows, start: int, end: int) -> Rows:
+    probe = rows["probe"]
+    inside = (rows["start"] < end) & (rows["end"] > start)
+    rows = _chosen(rows, np.where(probe == UNPROBED, inside, (probe >= start) & (probe < end)))
+    is_cut = rows["probe"] == UNPROBED
+    return rows | {
+        edge: np.where(is_cut, rows[edge].clip(start, end), rows[edge]) for edge in ("start", "end")
+    }
 
 
 def host_work(
@@ -101,60 +157,54 @@ def host_work(
 
     `sync_function` and `sync_operator` name the call that drained the queue, if one did.
     """
-    gap = bubbles.is_launch_gap
+    gap = bubbles.is_launch_gap.nonzero()[0]
     start, end, after = bubbles.start[gap], bubbles.end[gap], bubbles.after[gap]
-    returned = np.clip(ints(ops, "launch_end")[after], start, end)
-    starting = Pieces(returned, end, ints(ops, "thread")[after], np.arange(len(start)))
-    owners = _table(gap_owners(ops, bubbles, host)).with_columns(probe=pl.lit(None, pl.Int64))
-    latency = _table(starting).with_columns(probe=pl.Series(ints(ops, "launch_start")[after]))
-    rows = _split(pl.concat([owners, latency]), ledger, "cause")
-
-    held = cut_by_thread(host.of, start - 1, start, ints(ops, "thread")[after])
-    in_sync = np.isin(np.arange(len(start)), held.source[held.value == CODE["cpu.sync"]])
-    of_row = ints(rows, "gap")
-    rows = rows.with_columns(
-        pattern=_patterns(ops, bubbles.before[gap], after, in_sync).gather(of_row)
+    threads, called = ints(ops, "thread")[after], ints(ops, "launch_start")[after]
+    returned, owners = (
+        np.clip(ints(ops, "launch_end")[after], start, end),
+        gap_owners(ops, bubbles, host),
     )
-    rows = rows.with_columns(
-        cause=pl.when(pl.col("cause") >= FIRST_COLLECTIVE)
-        .then(CODE["cpu.host_collective"])
-        .otherwise("cause")
-    )
-    drained = np.flatnonzero(in_sync)
-    instants = Pieces(start[drained], start[drained], ints(ops, "thread")[after][drained], drained)
-    sites = joined(names.named(_table(instants).with_columns(probe=pl.col("start") - 1)))
-    sites = sites.select("gap", sync_function="function", sync_operator="operator")
-    return (part.hstack(looked_up(part, "gap", sites)) for part in names.named(rows))
-
-
-def _patterns(ops: pl.DataFrame, before: Ints, after: Ints, in_sync: Bools) -> pl.Series:
-    copies = ops.select(
-        "route", "bytes", "pageable", queued=pl.col("start") - pl.col("launch_start")
-    )
-    last = copies.select(
-        pl.all().gather(pl.Series(before).replace(NONE, None)).name.prefix("last_")
-    )
-    up, size, last_size = pl.col("route") == "host_to_device", pl.col("bytes"), pl.col("last_bytes")
-    trip = up & (pl.col("last_route") == "device_to_host") & (size >= _ACTIVATION_BYTES)
-    last_up = (pl.col("last_route") == "host_to_device") & pl.col("last_pageable")
-    patterns = {
-        "round_trip": trip & (size / last_size).is_between(0.5, 2),
-        "uneven_round_trip": trip,
-        "blocking_upload": last_up & (pl.col("last_queued") >= _HELD_UP_NS) & pl.Series(in_sync),
+    waiting, starting = ledger.cut(owners.start, owners.end), ledger.cut(returned, end)
+    halves = {
+        "start": (waiting.start, starting.start),
+        "end": (waiting.end, starting.end),
+        "gap": (owners.source[waiting.source], starting.source),
+        "cause": (waiting.value, starting.value),
+        "thread": (owners.value[waiting.source], threads[starting.source]),
+        "probe": (np.full(len(waiting.start), UNPROBED), called[starting.source]),
     }
-    named = (pl.when(holds).then(pl.lit(name)) for name, holds in patterns.items())
-    sides = pl.concat([copies[after], last], how="horizontal")
-    return sides.select(pl.coalesce(*named, pl.lit("plain")).cast(PATTERN)).to_series()
+    rows = {name: np.concatenate(both) for name, both in halves.items()}
+    rows["cause"][rows["cause"] >= FIRST_COLLECTIVE] = CODE["cpu.host_collective"]
+
+    held, in_sync = cut_by_thread(host.of, start - 1, start, threads), np.zeros(len(gap), np.bool_)
+    in_sync[held.source[held.value == CODE["cpu.sync"]]] = True
+    drained = in_sync.nonzero()[0]
+    at = start[drained]
+    instants = {"start": at, "end": at, "gap": drained, "thread": threads[drained], "probe": at - 1}
+    sites = joined(names.named(instants))
+    site = np.full(len(gap), len(sites))
+    site[ints(sites, "gap")] = np.arange(len(sites))
+    sites = sites["function", "operator"]
+    sites = sites.vstack(sites.clear(1)).rechunk()
+    patterns = _patterns(ops, bubbles.before[gap], after, in_sync)
+
+    def whole(part: pl.DataFrame) -> pl.DataFrame:
+        of_row = ints(part, "gap")
+        function, operator = taken(sites, site[of_row]).get_columns()
+        pattern = _PATTERNS[positions(patterns[of_row])]
+        return added(part, pattern=pattern, sync_function=function, sync_operator=operator)
+
+    return map(whole, names.named(rows))
 
 
-def _table(pieces: Pieces) -> pl.DataFrame:
-    columns = [pieces.start, pieces.end, pieces.value, pieces.source]
-    return pl.DataFrame(columns, dict.fromkeys(["start", "end", "thread", "gap"], pl.Int64))
-
-
-def _split(table: pl.DataFrame, track: Track, column: str | None = None) -> pl.DataFrame:
-    pieces = track.cut(ints(table, "start"), ints(table, "end"))
-    columns = {"start": pieces.start, "end": pieces.end} | (
-        {column: pieces.value} if column else {}
-    )
-    return table[pieces.source].with_columns(pl.Series(*one) for one in columns.items())
+def _patterns(ops: pl.DataFrame, before: Ints, after: Ints, in_sync: Bools) -> Ints:
+    """By their places in PATTERN."""
+    route, size, called = codes(ops, "route"), ints(ops, "bytes"), ints(ops, "launch_start")[before]
+    up, down = map(ROUTE.categories.to_list().index, ("host_to_device", "device_to_host"))
+    last = np.where(before == NONE, NONE, route[before])
+    trip = (route[after] == up) & (last == down) & (size[after] >= _ACTIVATION_BYTES)
+    is_even = (2 * size[after] >= size[before]) & (size[after] <= 2 * size[before])
+    held_up = (called != NONE) & (ints(ops, "start")[before] - called >= _HELD_UP_NS)
+    upload = (last == up) & flags(ops, "pageable")[before] & held_up & in_sync
+    patterns = {"round_trip": trip & is_even, "uneven_round_trip": trip, "blocking_upload": upload}
+    return np.select(list(patterns.values()), list(map(_PATTERNS.to_list().index, patterns)))

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import Ints
-from tracelyzer._tables import ints, ordered
+from tracelyzer._arrays import NONE, Ints
+from tracelyzer._frames import added, ints, ordered
 
 _STRETCHES = 16
 _MAX_DRIFT = 1e-3
@@ -16,7 +16,7 @@ _PROMPT_STARTS = 20
 def correct_gpu_clock(ops: pl.DataFrame, calls: pl.DataFrame) -> tuple[pl.DataFrame, int]:
     """One device's operations, corrected, and the largest correction made."""
     start = ints(ops, "start")
-    known = ops["launch_start"].is_not_null().to_numpy()
+    known = ints(ops, "thread") != NONE
     delay = (start - ints(ops, "launch_start"))[known]
     if not len(delay):
         return ops, 0
@@ -26,7 +26,7 @@ def correct_gpu_clock(ops: pl.DataFrame, calls: pl.DataFrame) -> tuple[pl.DataFr
         shift = np.full(len(ops), -min(lowest, _lateness(ops, calls)))
     if not shift.any():
         return ops, 0
-    moved = ops.with_columns(pl.col("start", "end") + pl.Series(shift))
+    moved = added(ops, start=start + shift, end=ints(ops, "end") + shift)
     return ordered(moved, "start"), int(shift[np.abs(shift).argmax()])
 
 
@@ -52,6 +52,9 @@ def _early_shift(times: Ints, start: Ints, delay: Ints) -> Ints:
 
 def _lateness(ops: pl.DataFrame, calls: pl.DataFrame) -> int:
     """How far the GPU's clock is ahead. Long delays alone prove nothing: the host may be ahead."""
+    delay = (ints(ops, "start") - ints(ops, "launch_end"))[ints(ops, "thread") != NONE]
+    if (lowest := _lowest(delay)) < _CLEARLY_LATE_NS:
+        return 0
     launched = (
         ops["start", "end", "correlation", "launch_start", "launch_end"]
         .with_columns(
@@ -60,8 +63,6 @@ def _lateness(ops: pl.DataFrame, calls: pl.DataFrame) -> int:
         )
         .drop_nulls("delay")
     )
-    if (lowest := _lowest(ints(launched, "delay"))) < _CLEARLY_LATE_NS:
-        return 0
     prompt = launched.filter("was_idle", pl.col("delay") < lowest + _PROMPT_NS)
     if prompt["correlation"].n_unique() >= _PROMPT_STARTS:
         return lowest  # on an idle GPU, starts follow their launches at a fixed distance

@@ -1,12 +1,15 @@
 """What each host thread was doing at every instant, as a cause."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Track, distinct, union
+from tracelyzer._arrays import NONE, Bools, Ints, among, chosen_by, distinct, values_of
+from tracelyzer._frames import Coded, codes, flags, ints, is_in, joined, kept, ordered
+from tracelyzer._intervals import Track, union
 from tracelyzer._knowledge import (
     CALL_KINDS,
     CODE,
@@ -15,10 +18,11 @@ from tracelyzer._knowledge import (
     HOST_COLLECTIVES,
     NEEDS_CORE,
 )
+from tracelyzer._process.collectives import host_collectives
 from tracelyzer._process.launches import SYNC_KINDS
-from tracelyzer._process.store import Blocks, joined
-from tracelyzer._process.threads import BLOCKED, GIL, OFF_CORE, PREEMPTED, ThreadStates, span_track
-from tracelyzer._tables import THREAD_STATES, ints
+from tracelyzer._process.spans import CALL, CAUSES, LAYERS, Stack, Survey, is_code
+from tracelyzer._process.store import Blocks
+from tracelyzer._process.threads import BLOCKED, GIL, OFF_CORE, PREEMPTED, ThreadStates
 
 _BY_CALL = {
     **dict.fromkeys(SYNC_KINDS, CODE["cpu.sync"]),
@@ -27,8 +31,8 @@ _BY_CALL = {
     "compile": CODE["cpu.compile"],
     "profiler": CODE["overhead.profiler"],
 }
-_CALL_CAUSES = pl.Series([_BY_CALL.get(kind) for kind in CALL_KINDS.labels])
-_IS_CODE = ~pl.col("layer").is_in([*THREAD_STATES, "profiler"])
+_CALL_CAUSES = np.array([*(_BY_CALL.get(kind, NONE) for kind in CALL_KINDS.labels), NONE])
+_BEGIN_CAPTURE, _END_CAPTURE = map(CALL_KINDS.labels.index, ("begin_capture", "end_capture"))
 EVENTS_A_WINDOW = 600_000
 _SAMPLED = 100
 _ALL_TIME = (-(2**62), 2**62)
@@ -38,26 +42,53 @@ _WORKING = [
     *(CODE[f"cpu.{detail}"] for detail in ("descheduled", "gil", "compile", "data_loading")),
     CODE["memory.allocator"],
 ]
-_CAUSES = pl.Series([*(CODE[name] for name in HOST_ACTIVITIES.labels), None], dtype=pl.Int16)
 NO_RULE = [CODE["cpu.dispatch"], CODE["cpu.host_code"], CODE["cpu.untraced"]]
 _HAND_OVER_NS = 200_000
 """A thread may wake this much before the span of the collective that it waited for is closed."""
 _LONG_WAIT_FOR_BATCH_NS = 100_000_000
 
 
+class _Spans(NamedTuple):
+    start: Ints
+    end: Ints
+    thread: Ints
+    cause: Ints
+
+    @classmethod
+    def of(cls, table: pl.DataFrame, cause: Ints) -> Self:
+        return cls(ints(table, "start"), ints(table, "end"), ints(table, "thread"), cause)
+
+    def where(self, chosen: Bools) -> Self:
+        return type(self)(*chosen_by(chosen, *self))
+
+    def track(self) -> Track:
+        start, end, _, cause = self.where(self.cause != NONE)
+        return Track.of(start, end, cause)
+
+
 class HostActivity:
     """Builds a thread's track on first use: most threads never launch anything."""
 
     def __init__(
-        self, spans: Blocks, calls: pl.DataFrame, collectives: pl.DataFrame, traced: frozenset[str]
+        self, spans: Blocks, survey: Survey, calls: pl.DataFrame, traced: frozenset[str]
     ) -> None:
-        self.spans, self.calls, self.collectives = spans, calls, collectives.sort("start", "end")
-        others = spans.reduced(lambda part: part.filter(~_IS_CODE))
-        self.states = ThreadStates(others, calls, traced)
-        self._of_profiler = with_causes(others.filter(pl.col("layer") == "profiler"))
-        self._known = spans.reduced(_with_known_causes)
+        self.spans, self.known, self.calls = spans, survey.known, calls
+        self.collectives = ordered(host_collectives(self.known), "start", "end")
+        self.syncs = kept(
+            calls["start", "end", "thread", "name"], is_in(calls, "kind", *SYNC_KINDS)
+        )
+        self.states = ThreadStates(survey.others, self.syncs, traced)
+        own = survey.others
+        own = kept(own, is_in(own, "layer", "profiler")) if len(own) else own
+        self._of_profiler = _Spans.of(own, causes_of(own))
+        names = Coded.of(self.known["name"])
+        cause = CAUSES[HOST_ACTIVITIES.of_distinct(names)][names.index]
+        has_cause = (cause != NONE) & is_code(codes(self.known, "layer"))
+        self._caused = _Spans.of(self.known, cause).where(has_cause)
+        self._is_collective = HOST_COLLECTIVES.matches(names)[has_cause]
         self._tracks: dict[int, Track] = {}
-        self._events: dict[int, pl.DataFrame] = {}
+        self._working: dict[int, Track] = {}
+        self._stacks: dict[int, Stack] = {}
         self.windows = _windows(spans, calls)
         """Stretches whose events fit in memory. Most traces have one."""
 
@@ -70,87 +101,107 @@ class HostActivity:
             self._tracks[thread] = self._build(thread)
         return self._tracks[thread]
 
-    def at_launch(self, ops: pl.DataFrame) -> pl.Series:
+    def at_launch(self, ops: pl.DataFrame) -> Ints:
         """For each operation, the cause that a rule gives the code that launched it."""
         found, threads = np.full(len(ops), NONE), ints(ops, "thread")
         launched = ints(ops, "launch_start")
-        for thread in ops["thread"].drop_nulls().unique():
+        for thread in launching_threads(ops):
             rows = threads == thread
-            found[rows] = _known(self._known.filter(thread=thread)).at(launched[rows])
-        return pl.Series("activity", found, pl.Int16)
+            known = self._caused.where(self._caused.thread == thread)
+            found[rows] = known.track().at(launched[rows])
+        return found
 
     def working(self, thread: int) -> Track:
         """Silent wherever the thread was waiting, even if it spun."""
-        track = self.of(thread)
-        times = distinct(track.times, self.states.of(thread).times)
-        working = np.isin(track.at(times), _WORKING) & (self.states.of(thread).at(times) < BLOCKED)
-        return Track.compact(times, np.where(working, 1, NONE))
+        if thread not in self._working:
+            track, states = self.of(thread), self.states.of(thread)
+            active = Track.compact(track.times, among(track.values, _WORKING).astype(np.int64))
+            blocked = Track.compact(states.times, np.where(states.values < BLOCKED, NONE, 0))
+            both = blocked.over(active)
+            self._working[thread] = Track(both.times, 2 * both.values - 1)
+        return self._working[thread]
 
-    def events_of(self, thread: int, window: Window) -> pl.DataFrame:
-        """A thread's spans, with the `cause` that a rule gives, and its calls, with no `layer`."""
-        if thread in self._events:
-            return self._events[thread]
-        mine = pl.col("thread") == thread
-        spans = joined(part.filter(mine, _IS_CODE) for part in self.spans.parts(*window))
-        touching = (pl.col("start") <= window[1]) & (pl.col("end") >= window[0])
-        calls = self.calls["start", "end", "name", "thread"].filter(mine, touching)
-        events = pl.concat([with_causes(spans), calls.drop("thread")], how="diagonal").drop(
-            "thread"
-        )
+    def stack(self, thread: int, window: Window) -> Stack:
+        if thread in self._stacks:
+            return self._stacks[thread]
+        calls = self.calls["start", "end", "name", "thread"]
         if len(self.windows) == 1:
-            self._events[thread] = events
-        return events
+            self._stacks[thread] = Stack.of(self.spans.read(), calls, thread)
+            return self._stacks[thread]
+        touching = (ints(calls, "start") <= window[1]) & (ints(calls, "end") >= window[0])
+        parts = (kept(part, ints(part, "thread") == thread) for part in self.spans.parts(*window))
+        return Stack.of(joined(parts), kept(calls, touching), thread)
 
-    def _code(self, thread: int) -> Iterator[pl.DataFrame]:
-        """A thread's spans, in parts, without its collectives."""
-        for part in self.spans.parts():
-            part = part.filter(pl.col("thread") == thread, _IS_CODE)
-            yield _without_collectives(part)
+    def _code(self, thread: int) -> Iterator[tuple[Ints, Ints, Ints]]:
+        """The start, end and layer of a thread's code, in parts, without its collectives."""
+        stacks: Iterable[Stack]
+        if len(self.windows) == 1:
+            stacks = [self.stack(thread, _ALL_TIME)]
+        else:
+            stacks = (Stack.of(part, self.calls.clear(), thread) for part in self.spans.parts())
+        for one in stacks:
+            rows = ((one.layer != CALL) & ~HOST_COLLECTIVES.matches(one.name)).nonzero()[0]
+            yield one.start[rows], one.end[rows], one.layer[rows]
 
     def _build(self, thread: int) -> Track:
-        spans = _without_collectives(self._known.filter(thread=thread))
-        calls = self.calls.filter(pl.col("thread") == thread)
-        covers = [
-            [_cover(part.filter(layer=layer)) for layer in ("operator", "python")]
-            for part in self._code(thread)
-        ]
-        operators, frames = map(joined, zip(*covers, strict=True))
-        calls = calls.with_columns(cause=_CALL_CAUSES.gather(calls["kind"].to_physical()))
-        activity = _between(spans, calls, "no_demand.waiting_for_requests").over(
-            _between(spans, calls, "interconnect.kv_transfer", _LONG_WAIT_FOR_BATCH_NS),
+        spans = self._caused.where((self._caused.thread == thread) & ~self._is_collective)
+        own, kinds = ints(self.calls, "thread") == thread, codes(self.calls, "kind")
+        calls = _Spans.of(self.calls, _CALL_CAUSES[kinds]).where(own)
+        launches = calls.start[flags(self.calls, "launched")[own]]
+        silences = _Silences(self.collectives)
+        silences.narrow(calls.start, calls.end)
+        covers: dict[str, list[tuple[Ints, Ints]]] = {"operator": [], "python": []}
+        for start, end, layer in self._code(thread):
+            silences.narrow(start, end)
+            for name, cover in covers.items():
+                rows = (layer == LAYERS[name]).nonzero()[0]
+                cover.append(union(start[rows], end[rows]))
+        covers["operator"].append((calls.start, calls.end))
+        dispatch, frames = (np.concatenate(cover, axis=1) for cover in covers.values())
+        activity = _between(spans, launches, "no_demand.waiting_for_requests").over(
+            _between(spans, launches, "interconnect.kv_transfer", _LONG_WAIT_FOR_BATCH_NS),
             self._profiler(thread, calls),
-            _capturing(calls),
-            _known(calls),
-            self._blocked_in_collectives(thread, calls),
-            _known(_doubt_long_waits(spans)),
-            span_track(calls, CODE["cpu.dispatch"]),
-            span_track(operators, CODE["cpu.dispatch"]),
-            span_track(frames, CODE["cpu.host_code"]),
+            _capturing(calls, kinds[own]),
+            calls.track(),
+            silences.track(),
+            _doubt_long_waits(spans).track(),
+            Track.of(dispatch[0], dispatch[1], CODE["cpu.dispatch"]),
+            Track.of(frames[0], frames[1], CODE["cpu.host_code"]),
             Track.constant(CODE["cpu.untraced"]),
         )
         return _held_up(activity, self.states.of(thread)) if self.states.traced else activity
 
-    def _profiler(self, thread: int, calls: pl.DataFrame) -> Track:
+    def _profiler(self, thread: int, calls: _Spans) -> Track:
         """A span of the profiler's that names no thread belongs to the one whose call holds it."""
-        if not len(spans := self._of_profiler):
+        if not len((spans := self._of_profiler).start):
             return Track.constant(NONE)
-        middle = ints(spans, "start") + (ints(spans, "end") - ints(spans, "start")) // 2
-        in_call = pl.Series(span_track(calls, 1).at(middle) != NONE)
-        own = spans.filter((pl.col("thread") == thread).fill_null(in_call))
-        return _known(own.with_columns(pl.col("cause").fill_null(CODE["overhead.profiler"])))
+        middle = spans.start + (spans.end - spans.start) // 2
+        in_call = Track.of(calls.start, calls.end, 1).at(middle) != NONE
+        own = spans.where(np.where(spans.thread == NONE, in_call, spans.thread == thread))
+        cause = np.where(own.cause == NONE, CODE["overhead.profiler"], own.cause)
+        return Track.of(own.start, own.end, cause)
 
-    def _blocked_in_collectives(self, thread: int, calls: pl.DataFrame) -> Track:
-        """Gloo runs on its own threads. This one waited if it lay silent as a collective ended."""
-        if not len(self.collectives):
-            return Track.constant(NONE)
-        start, end = ints(self.collectives, "start"), ints(self.collectives, "end")
-        probe = end - np.minimum((end - start) // 4, _HAND_OVER_NS)
-        for part in chain(self._code(thread), [calls]):
-            edges = np.array(_ALL_TIME), ints(part, "start"), ints(part, "end")
-            moves = np.sort(np.concatenate(edges), kind="stable")
-            following = np.searchsorted(moves, probe, side="right")
-            start, end = np.maximum(start, moves[following - 1]), np.minimum(end, moves[following])
-        return Track.of(start, end, FIRST_COLLECTIVE + np.arange(len(start)))
+
+class _Silences:
+    """Gloo runs on its own threads. Another waited if it lay silent as a collective ended."""
+
+    def __init__(self, collectives: pl.DataFrame) -> None:
+        self._start, self._end = ints(collectives, "start"), ints(collectives, "end")
+        self._probe = self._end - np.minimum((self._end - self._start) // 4, _HAND_OVER_NS)
+
+    def narrow(self, start: Ints, end: Ints) -> None:
+        if len(self._probe):
+            moves = np.sort(np.concatenate((_ALL_TIME, start, end)))
+            following = moves.searchsorted(self._probe, "right")
+            self._start = np.maximum(self._start, moves[following - 1])
+            self._end = np.minimum(self._end, moves[following])
+
+    def track(self) -> Track:
+        return Track.of(self._start, self._end, FIRST_COLLECTIVE + np.arange(len(self._start)))
+
+
+def launching_threads(ops: pl.DataFrame) -> list[int]:
+    return [one for one in values_of(ints(ops, "thread")) if one != NONE]
 
 
 def _windows(spans: Blocks, calls: pl.DataFrame) -> list[Window]:
@@ -162,75 +213,52 @@ def _windows(spans: Blocks, calls: pl.DataFrame) -> list[Window]:
     return list(pairwise(distinct(np.array(_ALL_TIME), sample[stride::stride]).tolist()))
 
 
-def _with_known_causes(spans: pl.DataFrame) -> pl.DataFrame:
-    known = spans.filter(HOST_ACTIVITIES.numbers(spans["name"]) != NONE)
-    return with_causes(known.filter(_IS_CODE))
-
-
-def _without_collectives(spans: pl.DataFrame) -> pl.DataFrame:
-    return spans.filter(HOST_COLLECTIVES.numbers(spans["name"]) == NONE)
-
-
-def _cover(spans: pl.DataFrame) -> pl.DataFrame:
-    start, end = union(ints(spans, "start"), ints(spans, "end"))
-    return pl.DataFrame({"start": start, "end": end})
-
-
-def with_causes(spans: pl.DataFrame) -> pl.DataFrame:
-    return spans.with_columns(
-        cause=_CAUSES.gather(HOST_ACTIVITIES.numbers(spans["name"]).astype(int))
-    )
+def causes_of(spans: pl.DataFrame) -> Ints:
+    """Those that the rules give, or NONE."""
+    causes: Ints = CAUSES[HOST_ACTIVITIES.numbers(spans["name"])]
+    return causes
 
 
 def _held_up(activity: Track, states: Track) -> Track:
     """Host work that could not run is charged to what it lacked. Known waits keep their names."""
     times = distinct(activity.times, states.times)
     cause, state = activity.at(times), states.at(times)
-    working = np.isin(cause, NEEDS_CORE)
+    working = among(cause, NEEDS_CORE)
     conditions = {
         "cpu.gil": working & (state == GIL),
         "cpu.descheduled": working & (state == PREEMPTED),
         "cpu.off_core": working & (state == OFF_CORE),
-        "cpu.blocked": np.isin(cause, NO_RULE) & (state >= BLOCKED),
+        "cpu.blocked": among(cause, NO_RULE) & (state >= BLOCKED),
     }
     codes = [CODE[name] for name in conditions]
     return Track(times, np.select(list(conditions.values()), codes, cause))
 
 
-def _known(table: pl.DataFrame) -> Track:
-    table = table.drop_nulls("cause")
-    return span_track(table, ints(table, "cause"))
-
-
-def _doubt_long_waits(spans: pl.DataFrame) -> pl.DataFrame:
+def _doubt_long_waits(spans: _Spans) -> _Spans:
     """A worker cannot tell a stalled scheduler from an idle server."""
-    long_wait = (pl.col("cause") == CODE["cpu.worker_broadcast"]) & (
-        pl.col("end") - pl.col("start") > _LONG_WAIT_FOR_BATCH_NS
-    )
+    is_long = spans.end - spans.start > _LONG_WAIT_FOR_BATCH_NS
+    doubtful = is_long & (spans.cause == CODE["cpu.worker_broadcast"])
     doubt = CODE["unknown.scheduler_or_no_requests"]
-    return spans.with_columns(cause=pl.when(long_wait).then(doubt).otherwise("cause"))
+    return spans._replace(cause=np.where(doubtful, doubt, spans.cause))
 
 
-def _between(spans: pl.DataFrame, calls: pl.DataFrame, cause: str, longest: int = 2**62) -> Track:
+def _between(spans: _Spans, launches: Ints, cause: str, longest: int = 2**62) -> Track:
     """A server that has nothing to run spins through its scheduler.
 
     So the spans that say why are joined, wherever nothing was launched between them.
     """
-    waits = spans.filter(pl.col("cause") == CODE[cause]).sort("start")
-    if len(waits) < 2:
+    waits = spans.where(spans.cause == CODE[cause])
+    if len(waits.start) < 2:
         return Track.constant(NONE)
-    end, following = np.maximum.accumulate(ints(waits, "end"))[:-1], ints(waits, "start")[1:]
-    launches = ints(calls.filter("launched"), "start")
+    order = waits.start.argsort(kind="stable")
+    end, following = np.maximum.accumulate(waits.end[order])[:-1], waits.start[order][1:]
     quiet = np.searchsorted(launches, end) == np.searchsorted(launches, following)
     quiet &= (following > end) & (following - end < longest)
     return Track.of(end[quiet], following[quiet], CODE[cause])
 
 
-def _capturing(calls: pl.DataFrame) -> Track:
-    marks = calls.filter(pl.col("kind").is_in(["begin_capture", "end_capture"]))
-    if not len(marks):
-        return Track.constant(NONE)
-    pairs = marks.with_columns(pl.col("end").shift(-1)).filter(
-        pl.col("kind") == "begin_capture", pl.col("kind").shift(-1) == "end_capture"
-    )
-    return span_track(pairs, CODE["cpu.compile"])
+def _capturing(calls: _Spans, kinds: Ints) -> Track:
+    marks = among(kinds, (_BEGIN_CAPTURE, _END_CAPTURE)).nonzero()[0]
+    paired = (kinds[marks[:-1]] == _BEGIN_CAPTURE) & (kinds[marks[1:]] == _END_CAPTURE)
+    start, end = calls.start[marks[:-1][paired]], calls.end[marks[1:][paired]]
+    return Track.of(start, end, CODE["cpu.compile"])

@@ -6,13 +6,15 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._intervals import NONE, Track
+from tracelyzer._arrays import NONE, among
+from tracelyzer._frames import ints
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CODE, HOST_COLLECTIVES, PROCESS_ROLES
-from tracelyzer._process.functions import CodeNames
-from tracelyzer._process.host import HostActivity, with_causes
+from tracelyzer._process.functions import UNPROBED, CodeNames
+from tracelyzer._process.host import HostActivity, causes_of
 from tracelyzer._process.names import short_frame, top_names
 from tracelyzer._process.threads import span_track
-from tracelyzer._tables import THREAD_STATES, Process, ints
+from tracelyzer._tables import THREAD_STATES, Process
 
 _BEFORE_A_BATCH = [
     CODE[f"cpu.{detail}"]
@@ -83,19 +85,15 @@ def host_time(process: Process, host: HostActivity, names: pl.Series) -> _result
 
 def serving_work(host: HostActivity, recorded: tuple[int, int]) -> Iterator[pl.DataFrame]:
     """The work, on any thread, that comes before a worker gets its batch."""
-    spans = host.spans.reduced(
-        lambda part: with_causes(part).filter(pl.col("cause").is_in(_BEFORE_A_BATCH))
-    ).drop_nulls("thread")
-    start, end = ints(spans, "start"), ints(spans, "end")
-    pieces = Track.of(start, end, np.arange(len(spans))).between(*recorded)
+    cause, thread = causes_of(host.known), ints(host.known, "thread")
+    rows = (among(cause, _BEFORE_A_BATCH) & (thread != NONE)).nonzero()[0]
+    start, end = ints(host.known, "start")[rows], ints(host.known, "end")[rows]
+    pieces = Track.of(start, end, rows).between(*recorded)
     shown = pieces.value != NONE
-    rows = spans[pieces.value[shown]].select(
-        pl.col("thread", "cause").cast(pl.Int64),
-        start=pl.Series(pieces.start[shown]),
-        end=pl.Series(pieces.end[shown]),
-        probe=pl.lit(None, pl.Int64),
-    )
-    return CodeNames(host).named(rows)
+    rows = pieces.value[shown]
+    edges = {"start": pieces.start[shown], "end": pieces.end[shown]}
+    facts = {"thread": thread[rows], "cause": cause[rows], "probe": np.full(len(rows), UNPROBED)}
+    return CodeNames(host).named(edges | facts)
 
 
 def _own_time(spans: pl.DataFrame, start: int, end: int) -> pl.DataFrame:

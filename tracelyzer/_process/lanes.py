@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._intervals import NONE, Track
+from tracelyzer._arrays import NONE, values_of
+from tracelyzer._frames import added, ints, is_in, kept
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CODE
 from tracelyzer._process import figures, host_only, sensors
 from tracelyzer._process.collectives import collective_table
@@ -18,13 +20,13 @@ from tracelyzer._process.devices import (
     split_devices,
 )
 from tracelyzer._process.functions import CodeNames, host_work
-from tracelyzer._process.host import HostActivity
+from tracelyzer._process.host import HostActivity, launching_threads
 from tracelyzer._process.ledger import feeding_host
 from tracelyzer._process.pace import find_pace
 from tracelyzer._process.steps import find_steps
-from tracelyzer._process.store import Blocks, Shelf, Table, track_tables
-from tracelyzer._process.summary import GpuSummary, Lane
-from tracelyzer._tables import Process, ints
+from tracelyzer._process.store import Blocks, Shelf, Table, of_device, track_tables
+from tracelyzer._process.summary import GpuSummary, Lane, PeerCopies
+from tracelyzer._tables import Process
 
 _LAUNCHING_SHARE = 0.05
 PIECES_A_PART = 500_000
@@ -33,7 +35,6 @@ PIECES_A_PART = 500_000
 @dataclass(frozen=True)
 class LaneMaker:
     process: Process
-    calls: pl.DataFrame
     host: HostActivity
     recorded: tuple[int, int]
     guess: str
@@ -52,9 +53,9 @@ class LaneMaker:
         """With the tables for the store."""
         host, names = self.host, CodeNames(self.host)
         devices = split_devices(ops, self.recorded[0], len(host.collectives), busiest)
-        ledgers = device_ledgers(devices, self.calls, host)
+        ledgers = device_ledgers(devices, host)
         work = (
-            part.with_columns(device=pl.lit(d.number, pl.Int64))
+            of_device(part, d.number, len(devices))
             for d in devices
             for part in host_work(d.ops, d.bubbles, ledgers[d.number], host, names)
         )
@@ -95,7 +96,9 @@ class LaneMaker:
         self, device: Device, ledger: Track, correction: int, activity: _result.Activity
     ) -> Lane:
         ops, on_host = device.ops, self.host.collectives
-        counters = self.process.counters.filter(device=device.number)
+        counters = kept(
+            self.process.counters, ints(self.process.counters, "device") == device.number
+        )
         thread, metrics = (
             sensors.launch_thread(ops, device.bubbles, self.host),
             sensors.gpu_metrics(ops, counters),
@@ -105,19 +108,17 @@ class LaneMaker:
             activity=activity,
             figures=figures.gpu_figures(ops, device.bubbles, ledger, counters, thread, metrics),
             clock_correction_ns=correction,
-            streams=ops["stream"].n_unique(),
+            streams=len(values_of(ints(ops, "stream"))),
             unused=device.unused,
-            peer_copies=ops["start", "end", "bytes", "from_device", "to_device"]
-            .filter(ops["route"] == "peer")
-            .group_by("from_device", "to_device")
-            .agg(pl.len(), pl.col("bytes").sum(), time=(pl.col("end") - pl.col("start")).sum()),
+            peer_copies=_peer_copies(ops),
         )
         steps = find_steps(ops, self.host, self.guess)
         pace, by_step = find_pace(ops, self.host, steps.table)
-        steps = replace(steps, table=steps.table.with_columns(pace=by_step)[self.whole_steps])
-        counts = ops["thread"].drop_nulls().value_counts(normalize=True)
+        steps = replace(steps, table=added(steps.table, pace=by_step)[self.whole_steps])
+        launchers = ints(ops, "thread")
+        least = _LAUNCHING_SHARE * np.count_nonzero(launchers != NONE)
         threads = self._ids(
-            counts.filter(pl.col("proportion") >= _LAUNCHING_SHARE)["thread"].sort()
+            one for one in launching_threads(ops) if np.count_nonzero(launchers == one) >= least
         )
         collectives = collective_table(
             on_host if device.owns_host_collectives else on_host.clear(), ops
@@ -126,6 +127,16 @@ class LaneMaker:
 
     def _ids(self, threads: Iterable[int]) -> list[int]:
         return [self.process.origin.thread_ids.get(one, one) for one in threads]
+
+
+def _peer_copies(ops: pl.DataFrame) -> list[PeerCopies]:
+    copies = ops["start", "end", "bytes", "from_device", "to_device"]
+    if not len(copies := kept(copies, is_in(ops, "route", "peer"))):
+        return []
+    sums = copies.group_by("from_device", "to_device").agg(
+        pl.len(), pl.col("bytes").sum(), time=(pl.col("end") - pl.col("start")).sum()
+    )
+    return list(map(PeerCopies._make, sums.iter_rows()))
 
 
 def _seams(ledger: Track) -> tuple[int, ...]:

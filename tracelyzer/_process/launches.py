@@ -1,16 +1,24 @@
 """Joins GPU operations to the calls that launched them, and finds launches that have none."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from tracelyzer._intervals import NONE, Bools, Track
+from tracelyzer._arrays import NONE, Bools, Ints, among, firsts_of, values_of
+from tracelyzer._frames import added, codes, flags, ints, is_in, kept, looked_up, positions, taken
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CALL_KINDS, KERNEL_CLASSES
-from tracelyzer._tables import OP_KIND, ints, looked_up
+from tracelyzer._tables import OP_KIND
 
 SYNC_KINDS = ["sync", "device_sync", "blocking_copy"]
-_LAUNCH_KINDS = ["kernel_launch", "graph_launch"]
+CLASS = pl.Enum([*KERNEL_CLASSES.labels, *OP_KIND.categories])
+_CLASSES = pl.Series([*KERNEL_CLASSES.labels, *OP_KIND.categories, "compute"], dtype=CLASS)
+"""By a place among the known classes, and then among the kinds."""
+_KINDS = {name: number for number, name in enumerate(CALL_KINDS.labels)}
+_LAUNCH_KINDS = [_KINDS["kernel_launch"], _KINDS["graph_launch"]]
 _CAPTURED_SHARE = 0.25
 """Of the launches that ran. Engines run each graph's kernels once or twice before they capture."""
 
@@ -31,38 +39,37 @@ class LaunchCounts:
 
 def classify_calls(calls: pl.DataFrame, gpu_ops: pl.DataFrame) -> pl.DataFrame:
     """Add `kind`, `launched` (it has GPU work) and `lost` (it should have, and has none)."""
-    calls = calls.with_columns(kind=CALL_KINDS.label(calls["name"]))
-    copies = gpu_ops["kind", "pageable", "correlation"].filter(pl.col("kind") == "copy")
+    kind, correlation = CALL_KINDS.numbers(calls["name"]), ints(calls, "correlation")
+    of_ops = ints(gpu_ops, "correlation")
+    launched = _among(correlation, of_ops)
     # Despite its name, an asynchronous copy to or from pageable memory holds the caller.
-    holds_caller = _among(copies.filter("pageable")) & (pl.col("kind") == "async_copy")
-    calls = calls.with_columns(
-        launched=_among(gpu_ops),
-        kind=pl.when(holds_caller).then(pl.lit("blocking_copy")).otherwise("kind"),
-    )
-    should_launch = pl.col("kind").is_in(_LAUNCH_KINDS).fill_null(False) & ~_capturing()
-    calls = calls.with_columns(lost=should_launch & ~pl.col("launched"))
-    return calls.with_columns(lost=pl.col("lost") & ~pl.Series(_same_launch(calls)))
+    if (pageable := flags(gpu_ops, "pageable")).any():
+        holds_caller = _among(correlation, of_ops[pageable & is_in(gpu_ops, "kind", "copy")])
+        kind[holds_caller & (kind == _KINDS["async_copy"])] = _KINDS["blocking_copy"]
+    lost = among(kind, _LAUNCH_KINDS) & ~_capturing(kind) & ~launched
+    lost &= ~_same_launch(calls, lost, launched)
+    return added(calls, kind=CALL_KINDS.labelled(kind), launched=launched, lost=lost)
 
 
-def _among(gpu_ops: pl.DataFrame) -> pl.Expr:
-    return pl.col("correlation").is_in(gpu_ops["correlation"].implode()).fill_null(False)
+def _among(correlations: Ints, of_ops: Ints) -> Bools:
+    found: Bools = np.isin(correlations, of_ops) & (correlations != NONE)
+    return found
 
 
-def _capturing() -> pl.Expr:
+def _capturing(kinds: NDArray[np.integer[Any]]) -> Bools:
     """A launch during graph capture is recorded into the graph, and does not run."""
-    kind = pl.col("kind")
-    marker = pl.when(kind.is_in(["begin_capture", "end_capture"])).then(kind == "begin_capture")
-    return marker.forward_fill().fill_null(False)
+    marks = among(kinds, (_KINDS["begin_capture"], _KINDS["end_capture"])).nonzero()[0]
+    begins = np.append(False, kinds[marks] == _KINDS["begin_capture"])
+    return begins.repeat(np.diff(marks, prepend=0, append=len(kinds)))
 
 
-def _same_launch(calls: pl.DataFrame) -> Bools:
+def _same_launch(calls: pl.DataFrame, lost: Bools, launched: Bools) -> Bools:
     """Calls that overlap a launch on their thread: its runtime and driver halves."""
     same = np.zeros(len(calls), np.bool_)
-    if not calls["lost"].any():
+    if not lost.any():
         return same
     start, end, thread = ints(calls, "start"), ints(calls, "end"), ints(calls, "thread")
-    lost, launched = calls["lost"].to_numpy(), calls["launched"].to_numpy()
-    for one in np.unique(thread[lost]):
+    for one in values_of(thread[lost]):
         rows, real = np.flatnonzero(lost & (thread == one)), launched & (thread == one)
         pieces = Track.of(start[real], end[real], 1).cut(start[rows], end[rows])
         same[rows[pieces.source[pieces.value != NONE]]] = True
@@ -71,43 +78,39 @@ def _same_launch(calls: pl.DataFrame) -> Bools:
 
 def link_launches(gpu_ops: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     """Add each operation's `class` and its launch. One graph launch serves many operations."""
-    launches = (
-        calls.filter("launched")
-        .unique("correlation", keep="first")
-        .select(
-            "correlation",
-            "thread",
-            call="name",
-            call_kind="kind",
-            launch_start="start",
-            launch_end="end",
-        )
-    )
-    # Each operation's class, by its place among the known ones and then the kinds.
-    classes = [*KERNEL_CLASSES.labels, *OP_KIND.categories, "compute"]
-    kind = gpu_ops["kind"].to_physical().to_numpy() + len(KERNEL_CLASSES.labels)
-    runs_code = gpu_ops["kind"].is_in(["kernel", "graph"]).to_numpy()
+    rows = flags(calls, "launched").nonzero()[0]
+    rows = rows[firsts_of(ints(calls, "correlation")[rows])]
+    names = {"call": "name", "call_kind": "kind", "launch_start": "start", "launch_end": "end"}
+    launches = calls["correlation", "thread", *names.values()]
+    launches.columns = ["correlation", "thread", *names]
+    launches = taken(launches, rows) if len(rows) < len(launches) else launches
+    runs_code = is_in(gpu_ops, "kind", "kernel", "graph")
+    kind = codes(gpu_ops, "kind") + len(KERNEL_CLASSES.labels)
     place = np.where(runs_code, KERNEL_CLASSES.numbers(gpu_ops["name"]), kind)
-    known = pl.Series("class", classes, pl.Categorical).gather(place.astype(np.int64))
-    return gpu_ops.with_columns(known).hstack(looked_up(gpu_ops, "correlation", launches))
+    known = _CLASSES[positions(place % len(_CLASSES))].alias("class")
+    return gpu_ops.hstack([known, *looked_up(gpu_ops, "correlation", launches).get_columns()])
 
 
 def count_launches(calls: pl.DataFrame, ops: pl.DataFrame) -> LaunchCounts:
-    launches = calls["kind", "launched", "lost"].filter(
-        pl.col("kind").is_in(_LAUNCH_KINDS), pl.col("launched") | pl.col("lost")
-    )
-    in_tail = pl.col("launched").cum_sum(reverse=True) == 0
+    kind, launched, lost = codes(calls, "kind"), flags(calls, "launched"), flags(calls, "lost")
+    launches = (among(kind, _LAUNCH_KINDS) & (launched | lost)).nonzero()[0]
     # Where no launch at all has its work, nothing marks the rest as a mere tail.
-    body = launches.filter(~in_tail | ~pl.col("launched").any())
-    graphs = body.filter(pl.col("kind") == "graph_launch")
-    captured = int(calls.select((_capturing() & (pl.col("kind") == "kernel_launch")).sum()).item())
-    launchable = ops["route", "launch_start"].filter(pl.col("route").ne_missing("page_migration"))
+    body = (
+        launches[: len(launches) - launched[launches][::-1].argmax()] if len(launches) else launches
+    )
+    graphs = body[kind[body] == _KINDS["graph_launch"]]
+    captured = np.count_nonzero(_capturing(kind) & (kind == _KINDS["kernel_launch"]))
+    unlaunched = ops["launch_start"].null_count()
+    if unlaunched:
+        unlaunched = (
+            kept(ops[["launch_start"]], ~is_in(ops, "route", "page_migration")).null_count().item()
+        )
     return LaunchCounts(
         launches=len(body),
-        lost=int(body["lost"].sum()),
+        lost=int(lost[body].sum()),
         graph_launches=len(graphs),
-        lost_graphs=int(graphs["lost"].sum()),
+        lost_graphs=int(lost[graphs].sum()),
         lost_in_tail=len(launches) - len(body),
-        ops_without_launch=launchable["launch_start"].null_count(),
-        mostly_capture=captured > _CAPTURED_SHARE * len(launches) and not len(graphs),
+        ops_without_launch=unlaunched,
+        mostly_capture=bool(captured > _CAPTURED_SHARE * len(launches)) and not len(graphs),
     )

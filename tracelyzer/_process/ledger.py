@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints, Pieces, Track
+from tracelyzer._arrays import NONE, Bools, Ints, among, prepended, values_of
+from tracelyzer._frames import codes, flags, ints, is_in, ordered
+from tracelyzer._intervals import Pieces, Track
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
-from tracelyzer._process.collectives import MAY_SYNCHRONISE
-from tracelyzer._process.host import NO_RULE, HostActivity
-from tracelyzer._process.launches import SYNC_KINDS
+from tracelyzer._process.host import NO_RULE, HostActivity, launching_threads
+from tracelyzer._process.launches import CLASS
 from tracelyzer._process.threads import span_track
-from tracelyzer._tables import ints, ordered
+from tracelyzer._tables import ROUTE
 
 KERNEL_GAP_NS = 10_000
 LAUNCH_LATENCY_NS = 50_000
@@ -30,6 +31,13 @@ _ROUTE_CAUSES = {
     "peer": CODE["interconnect.peer_copy"],
     "page_migration": CODE["memory.page_migration"],
 }
+_BY_ROUTE = np.array([_ROUTE_CAUSES[route] for route in [*ROUTE.categories, "on_device"]])
+_BY_CLASS = {
+    "compute": CODE["work.compute"],
+    "collective": CODE["interconnect.collective"],
+    "kv_swap": CODE["memory.kv_swap"],
+}
+_CLASS_CAUSES = np.array([_BY_CLASS.get(name, NONE) for name in CLASS.categories])
 _KV_MOVES = [CODE["memory.kv_swap"], CODE["interconnect.kv_transfer"]]
 _SILENT = [CODE[f"cpu.{detail}"] for detail in ("untraced", "blocked", "descheduled", "off_core")]
 
@@ -68,55 +76,49 @@ def is_launch_gap(opened: Ints, closed: Ints, called: Ints, returned: Ints) -> B
     )
 
 
-def move_cause() -> pl.Expr:
-    """Of an operation that is neither compute nor a collective."""
-    return (
-        pl.when(pl.col("class") == "kv_swap")
-        .then(CODE["memory.kv_swap"])
-        .when(pl.col("activity").is_in(_KV_MOVES))
-        .then("activity")
-        .otherwise(
-            pl.col("route").fill_null("on_device").cast(pl.String).replace_strict(_ROUTE_CAUSES)
-        )
-    )
+def operation_causes(ops: pl.DataFrame) -> Ints:
+    """Of each by itself. A collective is taken for transfer."""
+    kind, activity = codes(ops, "class"), ints(ops, "activity")
+    cause = _CLASS_CAUSES[kind]
+    if len(moves := (cause == NONE).nonzero()[0]):
+        by_route = _BY_ROUTE[codes(ops, "route")[moves]]
+        cause[moves] = np.where(among(activity[moves], _KV_MOVES), activity[moves], by_route)
+    cause[is_in(ops, "kind", "graph")] = CODE["work.opaque_graph"]
+    return cause
 
 
 def busy_track(ops: pl.DataFrame, first_collective: int | None) -> Track:
     """Compute hides collectives, and both hide copies. Without a first number, none is numbered."""
-    ops, kind = ops["start", "end", "kind", "class", "route", "activity"], pl.col("class")
-    compute, shared = ops.filter(kind == "compute", ~MAY_SYNCHRONISE), ops.filter(MAY_SYNCHRONISE)
-    moves = ops.filter(~kind.is_in(["compute", "collective"])).with_columns(cause=move_cause())
-    graph = (shared["kind"] == "graph").to_numpy()
+    start, end, cause = ints(ops, "start"), ints(ops, "end"), operation_causes(ops)
+    compute, graph = cause == CODE["work.compute"], cause == CODE["work.opaque_graph"]
+    collective = cause == CODE["interconnect.collective"]
+    shared = (graph | collective).nonzero()[0]
     if first_collective is None:
-        values = np.where(graph, CODE["work.opaque_graph"], CODE["unknown.unmatched_collective"])
+        cause[collective] = CODE["unknown.unmatched_collective"]
     else:
-        values = FIRST_COLLECTIVE + first_collective + np.arange(len(shared))
-    return span_track(compute, CODE["work.compute"]).over(
-        span_track(shared.filter(graph), values[graph]),
-        span_track(shared.filter(~graph), values[~graph]),
-        span_track(moves, ints(moves, "cause")),
+        cause[shared] = FIRST_COLLECTIVE + first_collective + np.arange(len(shared))
+    beneath = graph, collective, ~(compute | graph | collective)
+    return Track.of(start[compute], end[compute], CODE["work.compute"]).over(
+        *(Track.of(start[rows], end[rows], cause[rows]) for rows in map(np.flatnonzero, beneath))
     )
 
 
-def idle_track(
-    ops: pl.DataFrame, bubbles: Bubbles, calls: pl.DataFrame, host: HostActivity, elsewhere: Track
-) -> Track:
+def idle_track(ops: pl.DataFrame, bubbles: Bubbles, host: HostActivity, elsewhere: Track) -> Track:
     """Why nothing ran. `elsewhere` is what to charge while the host is held by another GPU."""
-    gaps = _launch_gaps(ops, bubbles, calls, host)
-    tail = _tail(ops, host)
-    held = calls.filter(
-        pl.col("kind").is_in(SYNC_KINDS), pl.col("thread").is_in(ops["thread"].unique().implode())
-    )
-    return elsewhere.within(ints(held, "start"), ints(held, "end")).over(
-        _after_lost_launches(ops, bubbles, calls), gaps, _not_the_host(ops, bubbles), tail
+    own = np.isin(ints(host.syncs, "thread"), launching_threads(ops))
+    return elsewhere.within(ints(host.syncs, "start")[own], ints(host.syncs, "end")[own]).over(
+        _after_lost_launches(ops, bubbles, host.calls),
+        _launch_gaps(ops, bubbles, host),
+        _not_the_host(ops, bubbles),
+        _tail(ops, host),
     )
 
 
 def feeding_host(ops: pl.DataFrame, host: HostActivity, start: int, end: int) -> Track:
     """What the thread that makes this GPU's next launch is doing, for showing beside it."""
+    if len(threads := launching_threads(ops)) < 2:
+        return host.of(threads[0]) if threads else Track.constant(NONE)
     launches = ordered(ops["launch_end", "thread"].drop_nulls(), "launch_end", "thread")
-    if not len(launches):
-        return Track.constant(NONE)
     thread, until = ints(launches, "thread"), ints(launches, "launch_end")
     last = np.append(thread[1:] != thread[:-1], True)
     thread, until = thread[last], np.append(until[last][:-1], end)
@@ -132,15 +134,13 @@ def gap_owners(ops: pl.DataFrame, bubbles: Bubbles, host: HostActivity) -> Piece
     own = cut_by_thread(host.of, bubbles.start[gap], until, threads[after])
     # A thread that shows nothing was waiting for the one before it, as the backward thread is.
     previous = np.where(bubbles.before[gap] == NONE, NONE, threads[bubbles.before[gap]])[own.source]
-    waited = np.isin(own.value, _SILENT) & (previous != NONE)
+    waited = among(own.value, _SILENT) & (previous != NONE)
     return Pieces(
         own.start, own.end, np.where(waited, previous, threads[after][own.source]), own.source
     )
 
 
-def _launch_gaps(
-    ops: pl.DataFrame, bubbles: Bubbles, calls: pl.DataFrame, host: HostActivity
-) -> Track:
+def _launch_gaps(ops: pl.DataFrame, bubbles: Bubbles, host: HostActivity) -> Track:
     gap = bubbles.is_launch_gap
     start, end = bubbles.start[gap], bubbles.end[gap]
     returned = ints(ops, "launch_end")[bubbles.after[gap]]
@@ -148,10 +148,9 @@ def _launch_gaps(
     pieces = cut_by_thread(host.of, owners.start, owners.end, owners.value)
     pieces = _renumbered(pieces, owners.source)
 
-    syncs = calls.filter(pl.col("kind").is_in(SYNC_KINDS))
-    waiting = Track.of(ints(syncs, "start"), ints(syncs, "end"), 1)
+    waiting = span_track(host.syncs, 1)
     drained, is_short = waiting.at(start) != NONE, end - start < LONG_GAP_NS
-    unnamed, of = np.isin(pieces.value, NO_RULE), pieces.source
+    unnamed, of = among(pieces.value, NO_RULE), pieces.source
     in_short = np.where(drained, CODE["cpu.sync"], CODE["cpu.dispatch"])[of]
     cause = np.where(unnamed & is_short[of], in_short, pieces.value)
 
@@ -188,7 +187,7 @@ def _not_the_host(ops: pl.DataFrame, bubbles: Bubbles) -> Track:
 
 def _after_lost_launches(ops: pl.DataFrame, bubbles: Bubbles, calls: pl.DataFrame) -> Track:
     """Unrecorded work, launched between a bubble's two sides, may have filled the bubble."""
-    lost = ints(calls.filter("lost"), "start")
+    lost = ints(calls, "start")[flags(calls, "lost")]
     if not len(lost):
         return Track.constant(NONE)
     launched = ints(ops, "launch_start")
@@ -202,8 +201,11 @@ def _after_lost_launches(ops: pl.DataFrame, bubbles: Bubbles, calls: pl.DataFram
 
 def _tail(ops: pl.DataFrame, host: HostActivity) -> Track:
     """After the last operation no launch ends the bubble, so only the host's spans can speak."""
-    threads = ops["thread"].drop_nulls()
-    track = host.of(threads[-1]) if len(threads) else Track.constant(CODE["cpu.untraced"])
+    threads = ints(ops, "thread")
+    threads = threads[threads != NONE]
+    track = host.of(int(threads[-1])) if len(threads) else Track.constant(CODE["cpu.untraced"])
+    first = track.times.searchsorted(ints(ops, "end").max(), "right") - 1
+    track = Track(prepended(track.times[0], track.times[first + 1 :]), track.values[first:])
     silent = track.values == CODE["cpu.untraced"]
     return Track(track.times, np.where(silent, CODE["unknown.after_last_operation"], track.values))
 
@@ -212,10 +214,10 @@ def cut_by_thread(
     track_of: Callable[[int], Track], start: Ints, end: Ints, threads: Ints
 ) -> Pieces:
     """Cut each interval by the track of its own thread."""
-    parts = [Track.constant(NONE).cut(start[:0], end[:0])]
     if len(threads) and (threads == threads[0]).all():
         return track_of(int(threads[0])).cut(start, end)
-    for thread in np.unique(threads).tolist():
+    parts = [Track.constant(NONE).cut(start[:0], end[:0])]
+    for thread in values_of(threads):
         rows = np.flatnonzero(threads == thread)
         parts.append(_renumbered(track_of(thread).cut(start[rows], end[rows]), rows))
     return _joined(parts)

@@ -3,8 +3,8 @@
 import polars as pl
 
 from tracelyzer import _result
+from tracelyzer._frames import looked_up
 from tracelyzer._homes import PERSONAL_FOLDER
-from tracelyzer._tables import looked_up
 from tracelyzer._text import shortened
 
 

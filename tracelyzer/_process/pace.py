@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE
-from tracelyzer._process.host import HostActivity
-from tracelyzer._process.store import joined
-from tracelyzer._process.threads import span_track
-from tracelyzer._tables import ints
+from tracelyzer._arrays import NONE, Ints, counts_before, medians_by
+from tracelyzer._frames import Coded, frame, ints, joined, kept, nulls, positions
+from tracelyzer._intervals import Track, covered_before
+from tracelyzer._process.host import HostActivity, launching_threads
+from tracelyzer._process.spans import LAYERS
 
 _NAMES_KEPT = 300
 _REPEATED = 4
 _CALLS_A_STEP = 8
+_TEXT = pl.col("name").cast(pl.String)
 _MOST_MEDIANS = 1_000_000
 """Of one name in one step. With more, a sample of the names serves."""
 
@@ -30,62 +31,66 @@ class Pace:
 
 def find_pace(ops: pl.DataFrame, host: HostActivity, steps: pl.DataFrame) -> tuple[Pace, pl.Series]:
     """Overall, and each step's. A long trace's medians are those of its windows' medians."""
-    own, layer = pl.col("own"), pl.col("layer")
     by_name: list[pl.DataFrame] = []
     by_step: list[pl.DataFrame] = []
-    stride = 1
-    for events in _own_times(ops, host):
-        by_name.append(
-            events.group_by("name").agg(
-                count=pl.len(),
-                median=own.median(),
-                total=own.sum(),
-                python=(layer == "python").sum(),
-                operator=(layer == "operator").sum(),
-            )
-        )
-        step = np.searchsorted(ints(steps, "host_start"), ints(events, "start"), side="right") - 1
-        medians = _medians(events.with_columns(step=pl.Series(step)).filter(pl.col("step") >= 0))
+    stride, python, operator = 1, 0, 0
+    for start, own, layer, name in _own_times(ops, host):
+        python += int((layer == LAYERS["python"]).sum())
+        operator += int((layer == LAYERS["operator"]).sum())
+        index, count, median = medians_by(name.index, own)
+        total = np.bincount(name.index, own)[index].astype(np.int64)
+        names = name.names[positions(index)]
+        by_name.append(frame(name=names, count=count, median=median, total=total))
+        if len(steps) < _REPEATED:
+            continue
+        step = counts_before(ints(steps, "host_start"), start, "right")
+        key, count, median = medians_by(step * len(name.names) + name.index, own)
+        step, index = np.divmod(key, len(name.names))
+        medians = frame(step=step - 1, name=name.names[positions(index)], own=median, len=count)
+        medians = kept(medians, step > 0)
         if not by_step and len(host.windows) > 1:
             stride = -(-max(len(medians), 1) * len(host.windows) // _MOST_MEDIANS)
-        sampled = pl.col("name").cast(pl.String).hash() % stride == 0
-        by_step.append(medians.filter(sampled) if stride > 1 else medians)
+        if stride > 1:
+            medians = medians.filter(_TEXT.hash() % stride == 0)
+        by_step.append(medians)
     calls = joined(by_name)
     if len(by_name) > 1:
         calls = calls.group_by("name").agg(pl.exclude("median").sum(), pl.col("median").median())
-    costliest = calls.sort("total", pl.col("name").cast(pl.String), descending=True)
+    total = ints(calls, "total")
+    least = np.sort(total)[-_NAMES_KEPT:].min(initial=2**62)
+    costliest = kept(calls, total >= least).sort("total", _TEXT, descending=True)
     pace = Pace(
         costliest["name", "count", "median", "total"].head(_NAMES_KEPT),
-        *calls.select(pl.col("total", "python", "operator").sum()).row(0),
+        int(total.sum()),
+        python,
+        operator,
     )
-    return pace, _step_pace(steps, joined(by_step))
+    unknown = nulls("ratio", pl.Float64(), len(steps))
+    return pace, _step_pace(steps, joined(by_step)) if by_step else unknown
 
 
-def _own_times(ops: pl.DataFrame, host: HostActivity) -> Iterator[pl.DataFrame]:
-    """By window, each span and call of the launching threads, with its `own` working time."""
-    first, last = ops.select(pl.col("launch_start").min(), pl.col("launch_end").max()).row(0)
-    working = {thread: host.working(thread) for thread in ops["thread"].drop_nulls().unique()}
+def _own_times(ops: pl.DataFrame, host: HostActivity) -> Iterator[tuple[Ints, Ints, Ints, Coded]]:
+    """By window, the start, own working time, layer and name of the launching threads' events."""
+    launched = ints(ops, "thread") != NONE
+    first = int(ints(ops, "launch_start")[launched].min(initial=2**62))
+    last = int(ints(ops, "launch_end")[launched].max(initial=0))
+    working = {thread: host.working(thread).spoken() for thread in launching_threads(ops)}
     for window in host.windows:
-        parts = []
-        for thread in sorted(working):
-            events = host.events_of(thread, window)
-            track = span_track(events, np.arange(len(events)))
+        columns, names = [np.zeros((3, 0), np.int64)], [Coded.of(host.calls["name"].clear())]
+        for thread, spoken in working.items():
+            stack = host.stack(thread, window)
+            track = Track.of(stack.start, stack.end, np.arange(len(stack.start)))
             pieces = track.between(max(first, window[0]), min(last, window[1]))
-            shown = pieces.value != NONE
-            time = working[thread].covered(pieces.start[shown], pieces.end[shown])
-            own = np.bincount(pieces.value[shown], time, len(events)).astype(np.int64)
-            parts.append(events.with_columns(own=pl.Series(own)).filter(own > 0))
-        yield joined(parts or [host.events_of(NONE, window).with_columns(own=pl.col("start"))])
-
-
-def _medians(events: pl.DataFrame) -> pl.DataFrame:
-    """By `step` and `name`. One key groups several times faster than two."""
-    key = pl.col("step") * 2**32 + pl.col("name").to_physical()
-    return (
-        events.group_by(key=key)
-        .agg(pl.col("step", "name").first(), pl.col("own").median(), pl.len())
-        .drop("key")
-    )
+            time = np.diff(covered_before(*spoken, np.append(pieces.start, pieces.end[-1:])))
+            own = np.bincount(pieces.value + 1, time, len(stack.start) + 1)[1:].astype(np.int64)
+            rows = (own > 0).nonzero()[0]
+            columns.append(np.stack((stack.start[rows], own[rows], stack.layer[rows])))
+            names.append(stack.name.part(rows))
+        if len(working) != 1:
+            whole = pl.concat(one.names[positions(one.index)] for one in names)
+            columns, names = [np.concatenate(columns, axis=1)], [Coded.of(whole)]
+        start, own, layer = columns[-1]
+        yield start, own, layer, names[-1]
 
 
 def _step_pace(steps: pl.DataFrame, medians: pl.DataFrame) -> pl.Series:

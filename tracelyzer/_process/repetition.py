@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import Ints
+from tracelyzer._arrays import Ints
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import HOST_ACTIVITIES
 from tracelyzer._process.store import Blocks
-from tracelyzer._tables import ints
 
 _LEAST_STEPS = 4
 _EVERY_STEP = ["cpu.scheduling", "cpu.input_prep", "cpu.sampling", "cpu.data_loading"]

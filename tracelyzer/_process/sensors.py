@@ -4,12 +4,13 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
+from tracelyzer._frames import ints
 from tracelyzer._intervals import covered_before, union
 from tracelyzer._process.host import HostActivity
 from tracelyzer._process.ledger import Bubbles, cut_by_thread, gap_owners
 from tracelyzer._process.names import top_names
 from tracelyzer._process.threads import BLOCKED, GIL, OFF_CORE, PREEMPTED, RUNNING
-from tracelyzer._tables import METRICS, ints
+from tracelyzer._tables import METRICS
 
 _A_RIVALS_TURN_NS = 300_000
 """A briefer absence is a hand-over to another of the process's own threads."""

@@ -1,32 +1,31 @@
 """What the names in a trace tell about the program."""
 
+import numpy as np
 import polars as pl
 
+from tracelyzer._arrays import NONE, Ints
+from tracelyzer._frames import ints
 from tracelyzer._homes import USER_IN_PATH
-from tracelyzer._intervals import NONE, Ints
 from tracelyzer._knowledge import ENGINES, HOST_SIGNS
-from tracelyzer._process.store import Blocks
-from tracelyzer._tables import ints
+
+_USER = pl.col("name").cast(pl.String).str.extract(USER_IN_PATH).drop_nulls()
 
 
 def find_engine(names: pl.Series) -> str | None:
-    seen = set(ENGINES.label(names).unique())
-    return next((engine for engine in ENGINES.labels if engine in seen), None)
+    numbers = ENGINES.numbers(names)
+    return ENGINES.labels[numbers[numbers != NONE].min()] if (numbers != NONE).any() else None
 
 
-def find_signs(spans: Blocks, ops: pl.DataFrame) -> dict[str, Ints]:
+def find_signs(*tables: pl.DataFrame) -> dict[str, Ints]:
     """When each began. Only preemptions are counted, so of the others the first will do."""
-
-    def telling(table: pl.DataFrame) -> pl.DataFrame:
-        rows = table["start", "name"].filter(HOST_SIGNS.numbers(table["name"]) != NONE)
-        return rows.select("start", sign=HOST_SIGNS.label(rows["name"]))
-
-    found = pl.concat([spans.reduced(telling), telling(ops)])
+    numbers = np.concatenate([HOST_SIGNS.numbers(table["name"]) for table in tables])
+    start = np.concatenate([ints(table, "start") for table in tables])
     return {
-        sign: ints(rows if sign == "preemption" else rows.head(1), "start").copy()
-        for (sign,), rows in found.sort("start").partition_by("sign", as_dict=True).items()
+        sign: times if sign == "preemption" else times[:1].copy()
+        for number, sign in enumerate(HOST_SIGNS.labels)
+        if len(times := np.sort(start[numbers == number]))
     }
 
 
 def find_users(names: pl.Series) -> set[str]:
-    return set(names.cast(pl.String).str.extract(USER_IN_PATH).drop_nulls())
+    return set(names.to_frame("name").select(_USER).to_series())

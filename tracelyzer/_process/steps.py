@@ -6,17 +6,36 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints, Track
+from tracelyzer._arrays import (
+    NONE,
+    Bools,
+    Ints,
+    among,
+    counts_before,
+    firsts_of,
+    prepended,
+    reach_before,
+)
+from tracelyzer._frames import (
+    Coded,
+    added,
+    frame,
+    holds,
+    ints,
+    is_in,
+    kept,
+    nullable,
+    nulls,
+    taken,
+    without,
+)
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CODE, KERNEL_PURPOSES, STEP_MARKERS
-from tracelyzer._knowledge.rules import distinct_names
-from tracelyzer._process.host import HostActivity
+from tracelyzer._knowledge.rules import matching_texts
+from tracelyzer._process.host import HostActivity, launching_threads
 from tracelyzer._process.repetition import repeating_starts
-from tracelyzer._tables import ints
 
 _COUNTS = ["prefill", "decode", "mixed", "prefill_tokens", "decode_tokens", "context_tokens"]
-_GROUPS = [*_COUNTS, "dummy"]
-_USED = ["start", "end", "name", "class", "correlation", "thread", "activity"]
-_USED += ["call_kind", "launch_start", "launch_end"]
 _PREPARING = [CODE["cpu.scheduling"], CODE["cpu.input_prep"]]
 _AWAITING_GPU = [CODE["cpu.sync"], CODE["cpu.worker_broadcast"]]
 _LAST_MOMENTS_NS = 100_000
@@ -36,63 +55,72 @@ class Steps:
 
 def find_steps(ops: pl.DataFrame, host: HostActivity, guess: str) -> Steps:
     """`guess` is the phase of a step that states none: `train`, `serve` or `unknown`."""
-    ops = ops[_USED]
-    marks = _markers(
-        host.spans.reduced(lambda part: part.filter(STEP_MARKERS.numbers(part["name"]) != NONE))
-    )
+    marks = _markers(kept(host.known, STEP_MARKERS.numbers(host.known["name"]) != NONE))
     source: Literal["markers", "repetition"] = "markers" if len(marks) else "repetition"
-    launched = ops.select(pl.col("launch_start").forward_fill())["launch_start"]
+    if (launched := ops["launch_start"]).has_nulls():
+        launched = launched.forward_fill()
     if launched.null_count() == len(ops):
         launched, marks, source = ops["start"], marks.clear(), "repetition"
-    at = np.asarray(launched.fill_null(NONE).to_numpy(), np.int64)
+    at = ints(launched.to_frame("at"), "at")
     if len(marks):
         step = _assign(ops, at, marks)
     else:
         starts = pl.Series("start", repeating_starts(ops, at, host.spans), pl.Int64)
         step = np.searchsorted(starts.to_numpy(), at, side="right") - 1
         marks = pl.concat([marks, starts.head(-1).to_frame()], how="diagonal")
-    table = _totals(ops.with_columns(step=pl.Series(step), at=pl.Series(at)))
+    table = _totals(ops, step, at)
     compute_ns = int(table["compute_ns"].sum())
-    table = table.filter(pl.col("step") >= 0, pl.col("step") < len(marks))
+    table = kept(table, (ints(table, "step") >= 0) & (ints(table, "step") < len(marks)))
     if source == "repetition" and table["compute_ns"].sum() < _MOST_COMPUTE * compute_ns:
         table = table.clear()  # the layers of one pass
-    table = table.hstack(marks[table["step"]].rename({"start": "marked", "end": "mark_end"}))
-    table = _with_host(_with_phase(table, guess), ops, host)
-    table = table.with_columns(pace=pl.lit(None, pl.Float64))
-    return Steps(table.drop("step"), source if len(table) else None)
+    marks = taken(marks, ints(table, "step"))
+    table = _with_host(_with_phase(table, marks, guess), marks, ops, host)
+    table = added(without(table, "step"), pace=nulls("pace", pl.Float64(), len(table)))
+    return Steps(table, source if len(table) else None)
 
 
 def _markers(spans: pl.DataFrame) -> pl.DataFrame:
-    """`start`, `end`, the stated counts and `dummy`."""
-    names = distinct_names(spans["name"])
-    kinds = STEP_MARKERS.label(names["name"])
-    present = set(kinds.unique())
-    used = next((kind for kind in STEP_MARKERS.labels if kind in present), "")
-    names = names.filter(kinds.cast(pl.String) == used)
-    schema = {"name": pl.Categorical(), **dict.fromkeys(_GROUPS, pl.String())}
-    parts = [pl.DataFrame(schema=schema)]
-    for pattern in (one for kind, some in STEP_MARKERS.ordered() if kind == used for one in some):
-        if len(found := names.filter(pl.col("text").str.contains(pattern))):
-            groups = found["text"].str.extract_groups(pattern).struct
-            stated_groups = (groups.field(name) for name in groups.fields if name in _GROUPS)
-            parts.append(found.drop("text").with_columns(stated_groups))
-    stated = pl.concat(parts, how="diagonal").unique("name", keep="first")
-    stated = stated.with_columns(
-        pl.col(_COUNTS).cast(pl.Int32, strict=False).cast(pl.Int64), pl.col("dummy").is_not_null()
+    """`start`, `end`, the stated counts and `dummy`, with NONE for what is not stated."""
+    names, kinds = Coded.of(spans["name"]), STEP_MARKERS.labels
+    numbers = STEP_MARKERS.of_distinct(names)
+    used = min(numbers[numbers != NONE], default=len(kinds))
+    patterns = [
+        one for kind, some in STEP_MARKERS.ordered() if kinds.index(kind) == used for one in some
+    ]
+    stated = np.full((len(_COUNTS) + 1, len(numbers)), NONE)
+    texts, open_ = matching_texts(names.names), numbers == used
+    for pattern in patterns:
+        if (
+            open_.any()
+            and (found := open_ & holds(texts, pl.col("name").str.contains(pattern))).any()
+        ):
+            open_ &= ~found
+            groups = kept(texts, found).select(pl.col("name").str.extract_groups(pattern))
+            for group in groups.to_series().struct.unnest().get_columns():
+                if group.name in _COUNTS:
+                    stated[_COUNTS.index(group.name), found] = ints(
+                        group.cast(pl.Int32, strict=False).to_frame(), group.name
+                    )
+                elif group.name == "dummy":
+                    stated[-1, found] = group.is_not_null().to_numpy()
+    is_step = (numbers == used) & (stated[:3].max(axis=0) != 0)
+    rows = is_step[names.index].nonzero()[0]
+    start, end = ints(spans, "start"), ints(spans, "end")
+    rows = rows[np.lexsort((-end[rows], start[rows]))]
+    rows = rows[end[rows] > reach_before(end[rows], np.zeros_like(rows), -(2**62))]
+    *counts, dummy = stated[:, names.index[rows]]
+    return frame(
+        start=start[rows], end=end[rows], **dict(zip(_COUNTS, counts, strict=True)), dummy=dummy
     )
-    is_empty = (pl.max_horizontal("prefill", "decode", "mixed") == 0).fill_null(False)
-    marks = spans.select("start", "end", "name").join(stated.filter(~is_empty), "name")
-    nested = (pl.col("end") <= pl.col("end").cum_max().shift()).fill_null(False)
-    return marks.sort("start", "end", descending=[False, True]).filter(~nested).drop("name")
 
 
 def _assign(ops: pl.DataFrame, launched: Ints, marks: pl.DataFrame) -> Ints:
     """A marker's step lasts until the next marker, since engines sample after it has closed."""
     start, end = ints(marks, "start"), ints(marks, "end")
-    step = np.searchsorted(start, launched, side="right") - 1
+    step = counts_before(start, launched, "right") - 1
     between = (step == NONE) | (launched > end[step])
     # From the first launch that prepares a batch, the work is the next step's.
-    preparing = np.flatnonzero(between & np.isin(ints(ops, "activity"), _PREPARING))
+    preparing = np.flatnonzero(between & among(ints(ops, "activity"), _PREPARING))
     turn = np.full(len(marks) + 1, np.iinfo(np.int64).max)
     np.minimum.at(turn, step[preparing] + 1, launched[preparing])
     # Nothing ends the last step, so it gets as long after its marker as any other had.
@@ -101,76 +129,87 @@ def _assign(ops: pl.DataFrame, launched: Ints, marks: pl.DataFrame) -> Ints:
     return np.asarray(step + (launched >= turn[step + 1]), np.int64)
 
 
-def _totals(ops: pl.DataFrame) -> pl.DataFrame:
-    time = (pl.col("end") - pl.col("start")) * (pl.col("class") == "compute")
-    in_graph = pl.col("call_kind") == "graph_launch"
-    purpose = pl.lit(KERNEL_PURPOSES.label(ops["name"]))
-    # Products are summed far faster than the parts of each group are filtered.
-    sums = {
-        "compute_ns": time,
-        "graphed_ns": time * in_graph,
-        **{f"{one}_ns": time * (purpose == one) for one in ("attention", "decode", "prefill")},
-        "launches": (
-            pl.col("correlation").fill_null(NONE) * _APART + pl.col("step")
-        ).is_first_distinct(),
-    }
-    return (
-        ops.with_columns(**sums, last_launch=pl.coalesce("launch_end", "at"))
-        .group_by("step")
-        .agg(
-            pl.col("end", "last_launch").max(),
-            pl.col(list(sums)).sum().cast(pl.Int64),
-            first_launch=pl.col("at").min(),
-        )
-        .sort("step")
-        .with_columns(pl.col("end").cum_max())
-        .with_columns(start=pl.col("end").shift())
+def _totals(ops: pl.DataFrame, step: Ints, at: Ints) -> pl.DataFrame:
+    """By `step`, which may be NONE. `at` is when each operation was launched."""
+    end, returned, place = ints(ops, "end"), ints(ops, "launch_end"), step - NONE
+    time = (end - ints(ops, "start")) * is_in(ops, "class", "compute")
+    present = np.bincount(place).nonzero()[0]
+
+    def total(values: Ints) -> Ints:
+        return np.bincount(place, values)[present].astype(np.int64)
+
+    def greatest(values: Ints) -> Ints:
+        found = np.full(place.max(initial=0) + 1, np.iinfo(np.int64).min)
+        np.maximum.at(found, place, values)
+        return found[present]
+
+    purpose = KERNEL_PURPOSES.numbers(ops["name"])
+    launches = firsts_of(ints(ops, "correlation") * _APART + step)
+    finished = np.maximum.accumulate(greatest(end))
+    return frame(
+        step=present + NONE,
+        end=finished,
+        last_launch=greatest(np.where(returned == NONE, at, returned)),
+        compute_ns=total(time),
+        graphed_ns=total(time * is_in(ops, "call_kind", "graph_launch")),
+        **{
+            f"{one}_ns": total(time * (purpose == KERNEL_PURPOSES.labels.index(one)))
+            for one in ("attention", "decode", "prefill")
+        },
+        launches=np.bincount(place[launches])[present],
+        first_launch=-greatest(-at),
+        start=nullable("start", prepended(NONE, finished)[:-1]),
     )
 
 
-def _with_phase(table: pl.DataFrame, guess: str) -> pl.DataFrame:
-    prefill, decode, mixed = (pl.col(name).fill_null(0) > 0 for name in _COUNTS[:3])
-    graphed = 2 * pl.col("graphed_ns") > pl.col("compute_ns")
-    telling = _TELLING_SHARE * pl.col("compute_ns")
+def _with_phase(table: pl.DataFrame, marks: pl.DataFrame, guess: str) -> pl.DataFrame:
+    prefill, decode, mixed, prefill_tokens, decode_tokens, context = (
+        ints(marks, name) for name in _COUNTS
+    )
+    dummy, compute = ints(marks, "dummy") == 1, ints(table, "compute_ns")
+    graphed = 2 * ints(table, "graphed_ns") > compute
     phases = [
-        (mixed | (prefill & decode), "mixed"),
-        (prefill, "prefill"),
-        (decode, "decode"),
-        (pl.col("dummy"), "unknown"),
-        (pl.lit(guess == "train"), "train"),
-        (pl.col("prefill_ns") > telling, "prefill"),
-        (pl.col("decode_ns") > telling, "decode"),
+        ((mixed > 0) | ((prefill > 0) & (decode > 0)), "mixed"),
+        (prefill > 0, "prefill"),
+        (decode > 0, "decode"),
+        (dummy, "unknown"),
+        (np.full(len(table), guess == "train"), "train"),
+        (ints(table, "prefill_ns") > _TELLING_SHARE * compute, "prefill"),
+        (ints(table, "decode_ns") > _TELLING_SHARE * compute, "decode"),
         (graphed & (guess == "serve"), "decode"),
     ]
-    named = (pl.when(condition).then(pl.lit(phase)) for condition, phase in phases)
-    return table.with_columns(
-        pl.col("dummy").fill_null(False),
-        phase=pl.coalesce(*named, pl.lit("unknown")),
-        batch_size=pl.when(prefill | decode | mixed).then(pl.sum_horizontal(_COUNTS[:3])),
-        tokens=pl.when(~(prefill | mixed) | pl.col("prefill_tokens").is_not_null())
-        .then(pl.sum_horizontal("prefill_tokens", pl.coalesce("decode_tokens", "decode")))
-        .replace(0, None),
+    phase = np.select([one for one, _ in phases], [name for _, name in phases], "unknown")
+    requests = prefill.clip(0) + decode.clip(0) + mixed.clip(0)
+    tokens = prefill_tokens.clip(0) + np.where(decode_tokens == NONE, decode, decode_tokens).clip(0)
+    is_known = (tokens > 0) & (((prefill <= 0) & (mixed <= 0)) | (prefill_tokens != NONE))
+    return added(
+        without(table, "prefill_ns", "decode_ns", "graphed_ns"),
+        context_tokens=nullable("", context),
+        dummy=dummy,
+        phase=pl.Series(phase.tolist(), dtype=pl.String),
+        batch_size=nullable("", np.where(requests > 0, requests, NONE)),
+        tokens=nullable("", np.where(is_known, tokens, NONE)),
         graphed=graphed,
-    ).drop(*_COUNTS[:5], "prefill_ns", "decode_ns", "graphed_ns")
-
-
-def _with_host(table: pl.DataFrame, ops: pl.DataFrame, host: HostActivity) -> pl.DataFrame:
-    """The host's own time on each step, and whether it then waited for the GPU to finish it."""
-    begun = pl.min_horizontal("marked", "first_launch").cum_max()
-    finished = pl.max_horizontal("mark_end", "last_launch")
-    table = table.with_columns(host_start=begun).with_columns(
-        host_end=pl.max_horizontal(
-            "host_start", pl.coalesce(pl.col("host_start").shift(-1), finished)
-        )
     )
-    threads = ops["thread"].drop_nulls().unique().to_list()
-    end = ints(table, "end")
+
+
+def _with_host(
+    table: pl.DataFrame, marks: pl.DataFrame, ops: pl.DataFrame, host: HostActivity
+) -> pl.DataFrame:
+    """The host's own time on each step, and whether it then waited for the GPU to finish it."""
+    begun = np.maximum.accumulate(np.minimum(ints(marks, "start"), ints(table, "first_launch")))
+    finished = np.maximum(ints(marks, "end"), ints(table, "last_launch"))
+    until = np.maximum(begun, np.append(begun[1:], finished[-1:]))
+    threads, end = launching_threads(ops), ints(table, "end")
     waited: Bools = np.zeros(len(table), np.bool_)
     for thread in threads:
         waited |= host.of(thread).at(end - 1) == CODE["cpu.sync"]
-        waited |= np.isin(host.of(thread).at(end - _LAST_MOMENTS_NS), _AWAITING_GPU)
+        waited |= among(host.of(thread).at(end - _LAST_MOMENTS_NS), _AWAITING_GPU)
     working = Track.constant(NONE).over(*map(host.working, threads))
-    return table.with_columns(
-        host_ns=pl.Series(working.covered(ints(table, "host_start"), ints(table, "host_end"))),
-        drained=pl.Series(waited) & (pl.col("host_end") >= pl.col("end")),
-    ).drop("marked", "mark_end", "first_launch", "last_launch")
+    return added(
+        without(table, "first_launch", "last_launch"),
+        host_start=begun,
+        host_end=until,
+        host_ns=working.covered(begun, until),
+        drained=waited & (until >= end),
+    )

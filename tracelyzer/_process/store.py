@@ -1,6 +1,6 @@
 """A process's events, kept in blocks for later stages to read by device and time range."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,12 +11,14 @@ from uuid import uuid4
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Track
-from tracelyzer._tables import conform, ints
+from tracelyzer._arrays import NONE
+from tracelyzer._frames import Coded, added, constant, frame, ints, joined, kept, without
+from tracelyzer._intervals import Track
 
 Table = Literal["gpu_ops", "calls", "spans", "counters", "ledger", "host_activity", "host_work"]
 
 BLOCK_ROWS = 250_000
+_TIMES = ("start", "end", "time")
 
 
 @dataclass
@@ -26,14 +28,35 @@ class Shelf:
     folder: Path
     room: int
 
-    def put(self, block: pl.DataFrame, alone: bool) -> pl.DataFrame | Path:
+    def put(self, block: pl.DataFrame, alone: bool) -> "pl.DataFrame | _Filed":
         """A block that is not alone would keep its whole table in memory."""
         if alone and (size := block.estimated_size()) <= self.room:
             self.room -= int(size)
             return block
-        with (path := self.folder / f"{uuid4().hex}.arrow").open("wb") as file:
-            block.write_ipc_stream(file)
-        return path
+        return _Filed(block, self.folder / f"{uuid4().hex}.arrow")
+
+
+class _Filed:
+    """A block in a file. Its names stay here, and the file numbers them, which is far quicker."""
+
+    def __init__(self, block: pl.DataFrame, path: Path) -> None:
+        self._path, self._names, self.columns = path, {}, block.columns
+        for column in block.get_columns():
+            if isinstance(column.dtype, pl.Categorical):
+                coded = Coded.of(column)
+                self._names[column.name] = coded.names
+                index = coded.index.astype(np.min_scalar_type(len(coded.names)))
+                block = added(block, **{column.name: index})
+        with path.open("wb") as file:
+            block.write_ipc(file)
+
+    def read(
+        self, columns: list[str], chosen: Callable[[pl.DataFrame], pl.DataFrame]
+    ) -> pl.DataFrame:
+        with self._path.open("rb") as file:
+            rows = chosen(pl.read_ipc(file, columns=columns))
+        names = self._names.items()
+        return added(rows, **{name: one[rows[name]] for name, one in names if name in columns})
 
 
 Fetch = Callable[[int, int], pl.DataFrame]
@@ -43,20 +66,24 @@ Fetch = Callable[[int, int], pl.DataFrame]
 class _Block(NamedTuple):
     first: int
     last: int
-    held: pl.DataFrame | Path | Fetch
+    held: pl.DataFrame | _Filed | Fetch
 
-    def rows(self, start: int, end: int) -> pl.DataFrame:
-        if isinstance(self.held, Path):
-            with self.held.open("rb") as file:
-                rows = pl.read_ipc_stream(file)
-        elif isinstance(self.held, pl.DataFrame):
-            rows = self.held
-        else:
+    def rows(self, start: int, end: int, columns: Collection[str] | None = None) -> pl.DataFrame:
+        """With at least those of the columns that it has."""
+
+        def touching(rows: pl.DataFrame) -> pl.DataFrame:
+            if start <= self.first <= self.last <= end:
+                return rows
+            first, last = (ints(rows, edge) for edge in _edges(rows))
+            return kept(rows, (first <= end) & (last >= start))
+
+        if not isinstance(self.held, pl.DataFrame | _Filed):
             return self.held(start, end)
-        if start <= self.first <= self.last <= end:
-            return rows
-        first, last = map(pl.col, _edges(rows))
-        return rows.filter(first <= end, last >= start)
+        present = self.held.columns
+        wanted = [one for one in present if columns is None or one in columns or one in _TIMES]
+        if isinstance(self.held, _Filed):
+            return self.held.read(wanted, touching)
+        return touching(self.held if wanted == present else self.held[wanted])
 
 
 def _edges(table: pl.DataFrame) -> tuple[str, str]:
@@ -75,20 +102,32 @@ class Blocks:
             opening, closing = _edges(part)
             self.rows += len(part)
             # Nulls take no memory until they are read back from a file.
-            part = part.drop(one.name for one in part if one.null_count() == len(one) > 0)
+            columns = part.get_columns()
+            part = without(part, *(one.name for one in columns if one.null_count() == len(one) > 0))
             for block in part.iter_slices(BLOCK_ROWS):
                 first, last = ints(block, opening).min(), ints(block, closing).max()
                 held = shelf.put(block, alone=len(block) == len(part))
                 self._blocks.append(_Block(int(first), int(last), held))
 
-    def parts(self, start: int = -(2**62), end: int = 2**62) -> Iterator[pl.DataFrame]:
-        """The rows that touch the time range, in at least one part."""
+    def parts(
+        self, start: int = -(2**62), end: int = 2**62, columns: Sequence[str] | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """The rows that touch the time range, in at least one part. By default, all columns."""
         touching = [one for one in self._blocks if one.first <= end and one.last >= start]
+        blanks = self.empty.to_dict()
         for block in touching:
-            rows = block.rows(start, end)
-            yield rows if rows.width == self.empty.width else conform(rows, self.empty.schema)
+            rows = block.rows(start, end, columns)
+            if rows.columns != list(columns or blanks):
+                held = rows.to_dict()
+                rows = pl.DataFrame(
+                    [
+                        held[name] if name in held else blanks[name].clear(len(rows))
+                        for name in columns or blanks
+                    ]
+                )
+            yield rows
         if not touching:
-            yield self.empty
+            yield self.empty[list(columns)] if columns else self.empty
 
     def block(self, number: int, start: int, end: int) -> pl.DataFrame:
         return self._blocks[number].rows(start, end)
@@ -120,11 +159,6 @@ class Blocks:
         return joined(map(reduce, self.parts()))
 
 
-def joined(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    first, *others = parts
-    return pl.concat([first, *others]) if others else first
-
-
 @dataclass(frozen=True)
 class EventStore:
     """Times are on the process's own clock, with GPU times corrected.
@@ -138,33 +172,50 @@ class EventStore:
     devices: int
 
     def parts(
-        self, name: Table, start: int, end: int, device: int | None = None
+        self,
+        name: Table,
+        start: int,
+        end: int,
+        device: int | None = None,
+        columns: Sequence[str] | None = None,
     ) -> Iterator[pl.DataFrame]:
-        """The rows that touch the time range, in at least one part."""
-        for rows in self.tables[name].parts(start, end):
-            is_all = device is None or (self.devices == 1 and name in _ONLY_OF_LANES)
-            yield rows if is_all else rows.filter(pl.col("device") == device)
+        """The rows that touch the time range, in at least one part. By default, all columns."""
+        if device is None or (self.devices == 1 and name != "counters"):
+            yield from self.tables[name].parts(start, end, columns)
+            return
+        asked = columns and list(dict.fromkeys([*columns, "device"]))
+        for rows in self.tables[name].parts(start, end, asked):
+            yield kept(rows[list(columns)] if columns else rows, ints(rows, "device") == device)
 
-    def read(self, name: Table, start: int, end: int, device: int | None = None) -> pl.DataFrame:
-        return joined(self.parts(name, start, end, device))
+    def read(
+        self,
+        name: Table,
+        start: int,
+        end: int,
+        device: int | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> pl.DataFrame:
+        return joined(self.parts(name, start, end, device, columns))
 
     def afar(self, fetch: Callable[[Table, int, int, int], pl.DataFrame]) -> Self:
         tables = {name: table.afar(partial(fetch, name)) for name, table in self.tables.items()}
         return replace(self, tables=tables)
 
     def track(self, name: Table, start: int, end: int, device: int | None) -> Track:
-        rows = self.read(name, start, end, device)
+        rows = self.read(name, start, end, device, ["start", "end", "value"])
         return Track.of(ints(rows, "start"), ints(rows, "end"), ints(rows, "value"))
-
-
-_ONLY_OF_LANES = ("ledger", "host_activity")
 
 
 def track_tables(tracks: dict[int, Track], start: int, end: int) -> Iterator[pl.DataFrame]:
     """The tracks of some devices, as rows for the store."""
     for device, track in tracks.items():
         pieces = track.between(start, end)
-        said = pieces.value != NONE
+        said = slice(None) if (pieces.value != NONE).all() else pieces.value != NONE
         value = pieces.value[said].astype(np.int32)
-        table = pl.DataFrame({"start": pieces.start[said], "end": pieces.end[said], "value": value})
-        yield table.with_columns(device=pl.lit(device, pl.Int64))
+        table = frame(start=pieces.start[said], end=pieces.end[said], value=value)
+        yield of_device(table, device, len(tracks))
+
+
+def of_device(table: pl.DataFrame, device: int, devices: int) -> pl.DataFrame:
+    """Only a store of several devices tells them apart."""
+    return added(table, device=constant(device, pl.Int32, len(table))) if devices > 1 else table

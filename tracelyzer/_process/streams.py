@@ -1,8 +1,18 @@
 """Finds the operation on another stream or GPU that each operation waited for."""
 
+import numpy as np
 import polars as pl
 
-from tracelyzer._tables import looked_up, nulls, ordered
+from tracelyzer._arrays import (
+    NONE,
+    Ints,
+    counts_before,
+    firsts_of,
+    prepended,
+    reach_before,
+    run_numbers,
+)
+from tracelyzer._frames import added, ints, nullable, nulls, ordered
 
 _WAITS = {"waits_for": pl.UInt32(), "waits_on_device": pl.Int64(), "wait_inferred": pl.Boolean()}
 _WAKE_UP_NS = 30_000
@@ -11,17 +21,27 @@ _WAKE_UP_NS = 30_000
 
 def link_streams(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
     """Add `op` (a row number), `waits_for` (another's), `waits_on_device` and `wait_inferred`."""
-    ops = ordered(ops, "start").with_row_index("op")
-    if ops["stream"].n_unique() <= 1 and ops["device"].n_unique() <= 1 and not len(stream_waits):
+    ops = ordered(ops, "start")
+    ops = added(ops, op=np.arange(len(ops), dtype=np.uint32))
+    end, device = ints(ops, "end"), ints(ops, "device")
+    waits_for = _inferred(ops)
+    is_inferred = (waits_for != NONE).astype(np.int64)
+    if len(stream_waits):  # of several, the one that ended last released it
+        stated = _recorded(ops, stream_waits)
+        op, other = ints(stated, "op"), ints(stated, "waits_for")
+        order = np.argsort(-end[other], kind="stable")
+        op, other = (one[order[firsts_of(op[order])]] for one in (op, other))
+        wins = (waits_for[op] == NONE) | (end[other] >= end[waits_for[op]])
+        waits_for[op[wins]], is_inferred[op[wins]] = other[wins], 0
+    if (is_free := waits_for == NONE).all():
         return ops.hstack([nulls(*column, len(ops)) for column in _WAITS.items()])
-    found = [_inferred(ops), *([_recorded(ops, stream_waits)] if len(stream_waits) else [])]
-    # Of several, the one that ended last released it.
-    waits = (
-        pl.concat(reversed(found))
-        .sort(pl.lit(ops["end"]).gather("waits_for"), descending=True, maintain_order=True)
-        .unique("op", keep="first")
+    columns = [waits_for, device[waits_for], is_inferred]
+    return ops.hstack(
+        [
+            nullable(name, np.where(is_free, NONE, values)).cast(dtype)
+            for (name, dtype), values in zip(_WAITS.items(), columns, strict=True)
+        ]
     )
-    return ops.hstack(looked_up(ops, "op", waits))
 
 
 def _recorded(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
@@ -48,29 +68,25 @@ def _recorded(ops: pl.DataFrame, stream_waits: pl.DataFrame) -> pl.DataFrame:
         .join_asof(
             releasers, on="on_correlation", by=["on_device", "on_stream"], check_sortedness=False
         )
-        .select("op", "waits_for", waits_on_device="on_device", wait_inferred=False)
+        .select("op", "waits_for")
         .drop_nulls()
     )
 
 
-def _inferred(ops: pl.DataFrame) -> pl.DataFrame:
+def _inferred(ops: pl.DataFrame) -> Ints:
     """It was launched and its stream was free, yet it started only as another's work ended."""
-    stream_free = pl.col("end").cum_max().shift().over("device", "stream")
-    ready = ops.select(
-        "op",
-        "start",
-        "device",
-        "stream",
-        ready=pl.max_horizontal(stream_free, pl.coalesce("launch_end", "start")),
+    start, end, device, stream = (ints(ops, name) for name in ("start", "end", "device", "stream"))
+    if (stream == stream[:1]).all() and (device == device[:1]).all():
+        return np.full(len(ops), NONE)
+    by_end = end.argsort(kind="stable")
+    other = prepended(NONE, by_end)[counts_before(end[by_end], start, "right")]
+    ready = ints(ops, "launch_end")
+    ready = np.where(ready == NONE, start, ready)
+    by_stream = np.lexsort((stream, device))
+    ready[by_stream] = np.maximum(
+        ready[by_stream],
+        reach_before(end[by_stream], run_numbers(device[by_stream], stream[by_stream]), NONE),
     )
-    ended = ops.select("end", waits_for="op", waits_on_device="device", other_stream="stream").sort(
-        "end", "waits_for"
-    )
-    elsewhere = (pl.col("waits_on_device") != pl.col("device")) | (
-        pl.col("other_stream") != pl.col("stream")
-    )
-    return (
-        ready.join_asof(ended, left_on="start", right_on="end", tolerance=_WAKE_UP_NS)
-        .filter(elsewhere, pl.col("end") > pl.col("ready"))
-        .select("op", "waits_for", "waits_on_device", wait_inferred=True)
-    )
+    elsewhere = (device[other] != device) | (stream[other] != stream)
+    released = elsewhere & (end[other] > ready) & (start - end[other] <= _WAKE_UP_NS)
+    return np.where(released, other, NONE)

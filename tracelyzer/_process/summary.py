@@ -2,11 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._intervals import Ints
+from tracelyzer._arrays import Ints
 from tracelyzer._process.launches import LaunchCounts
 from tracelyzer._process.pace import Pace
 from tracelyzer._process.steps import Steps
@@ -15,6 +16,14 @@ from tracelyzer._tables import Damage, Origin, Remark
 
 _ENOUGH_SHARE = 0.25
 _ENOUGH_STEPS = 10
+
+
+class PeerCopies(NamedTuple):
+    source: int | None
+    target: int | None
+    copies: int
+    size: int
+    time: int
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,7 @@ class GpuSummary:
     streams: int
     unused: bool
     """The process only touched it, and did its work on another."""
-    peer_copies: pl.DataFrame
+    peer_copies: list[PeerCopies]
 
 
 @dataclass(frozen=True)

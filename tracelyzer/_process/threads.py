@@ -1,12 +1,14 @@
 """Whether a thread was running, blocked, waiting for the GIL or off its core."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._arrays import NONE, Ints
+from tracelyzer._frames import ints, is_in, kept
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import OS_CALLS
-from tracelyzer._process.launches import SYNC_KINDS
-from tracelyzer._tables import ints
 
 RUNNING, GIL, PREEMPTED, OFF_CORE, BLOCKED = NONE, 0, 1, 2, 3
 """Track values. OFF_CORE is preempted or asleep. Blocked in the call `names[n]` is BLOCKED + n."""
@@ -16,21 +18,23 @@ _LONGEST_PREEMPTION_NS = 200_000_000
 
 
 class ThreadStates:
-    def __init__(self, spans: pl.DataFrame, calls: pl.DataFrame, traced: frozenset[str]) -> None:
-        self.traced = traced
-        layer = pl.col("layer")
-        self._spans = spans.filter(layer.is_in(["gil", "off_core"]))
-        os_calls = spans.filter(layer == "os_call")
-        os_calls = os_calls.with_columns(kind=OS_CALLS.label(os_calls["name"]))
-        # With context switches on record, a call blocked if it slept. Otherwise its name must tell.
-        if "off_core" in traced:
-            os_calls = os_calls.filter(pl.col("kind").ne_missing("yields"))
-        else:
-            os_calls = os_calls.filter(pl.col("kind") == "waits")
-        syncs = calls.filter(pl.col("kind").is_in(SYNC_KINDS))
-        self.names = pl.concat([syncs["name"], os_calls["name"]]).unique().cast(pl.String).sort()
-        self._os_calls, self._syncs = os_calls, syncs
+    def __init__(self, spans: pl.DataFrame, syncs: pl.DataFrame, traced: frozenset[str]) -> None:
+        self.traced, self._spans, self._syncs = traced, spans, syncs
         self._tracks: dict[int, Track] = {}
+
+    @cached_property
+    def _os_calls(self) -> pl.DataFrame:
+        os_calls = kept(self._spans, is_in(self._spans, "layer", "os_call"))
+        kind = OS_CALLS.label(os_calls["name"])
+        # With context switches on record, a call blocked if it slept. Otherwise its name must tell.
+        blocks = kind.ne_missing("yields") if "off_core" in self.traced else kind == "waits"
+        return os_calls.filter(blocks)
+
+    @cached_property
+    def names(self) -> pl.Series:
+        return (
+            pl.concat([self._syncs["name"], self._os_calls["name"]]).unique().cast(pl.String).sort()
+        )
 
     def of(self, thread: int) -> Track:
         if thread not in self._tracks:
@@ -38,6 +42,8 @@ class ThreadStates:
         return self._tracks[thread]
 
     def _build(self, thread: int) -> Track:
+        if not self.traced:  # no figure then names the calls
+            return span_track(kept(self._syncs, ints(self._syncs, "thread") == thread), BLOCKED)
         mine = pl.col("thread") == thread
         gil, off = (self._spans.filter(mine, pl.col("layer") == one) for one in ("gil", "off_core"))
         blocked = self._blocked(self._os_calls.filter(mine))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._arrays import NONE, Ints
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CODE
 from tracelyzer._options import Selection
 from tracelyzer._process.store import Table

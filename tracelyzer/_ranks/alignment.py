@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelyzer._intervals import Ints
+from tracelyzer._arrays import Ints
 from tracelyzer._ranks.pairing import Pairs, Shift, median, nearest_pairs, share_needed, slack_ns
 from tracelyzer._ranks.workers import Kind, Series, Worker
 

@@ -5,11 +5,11 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import Ints
+from tracelyzer._arrays import Ints
+from tracelyzer._frames import ints
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.pairing import NO_WAIT_NS
 from tracelyzer._ranks.workers import stated_groups
-from tracelyzer._tables import ints
 
 
 class Attendance(IntEnum):

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelyzer._intervals import NONE, Bools, Floats, Ints
+from tracelyzer._arrays import NONE, Bools, Floats, Ints, among
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import CAUSE_NAMES, CODE, WORK, category_of
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.tally import Tally
 from tracelyzer._ranks.timeline import WAIT
 from tracelyzer._ranks.waits import Waits
-from tracelyzer._tables import ints
 
 _UNEVEN, _PIPELINE = CODE["imbalance.uneven_work"], CODE["imbalance.pipeline_bubble"]
 _UNTOLD = CODE["unknown.unmatched_collective"]
@@ -137,7 +137,7 @@ def _as_causes(shares: Floats, codes: Ints, directed: Bools) -> tuple[Ints, Floa
     causes = np.union1d(codes, [_UNEVEN, _PIPELINE, _UNTOLD])
     result = np.zeros((len(shares), len(causes)))
     result[:, np.searchsorted(causes, codes)] = shares
-    work = np.isin(causes, WORK)
+    work = among(causes, WORK)
     target = np.searchsorted(causes, np.where(directed, _PIPELINE, _UNEVEN))
     result[np.arange(len(shares)), target] += result[:, work].sum(axis=1)
     result[:, work] = 0

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
+from tracelyzer._frames import ints
 from tracelyzer._ranks.blame import Blame
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.tally import Tally
 from tracelyzer._ranks.waits import Waits
-from tracelyzer._tables import ints
 
 
 def charges(matches: Matches, waits: Waits, tally: Tally, blame: Blame) -> pl.DataFrame:

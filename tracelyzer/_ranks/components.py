@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from tracelyzer._intervals import Ints
+from tracelyzer._arrays import Ints
 
 
 def components(count: int, first: Ints, second: Ints) -> Ints:
     """For each node, the lowest node that the edges connect it to."""
     label = np.arange(count)
-    while (label[first] != label[second]).any():
-        low, high = np.sort([label[first], label[second]], axis=0)
-        np.minimum.at(label, high, low)
+    while len(apart := (first != second).nonzero()[0]):
+        first, second = first[apart], second[apart]
+        np.minimum.at(label, np.maximum(first, second), np.minimum(first, second))
         while (label[label] != label).any():
             label = label[label]
+        first, second = label[first], label[second]
     return label

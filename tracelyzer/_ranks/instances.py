@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracelyzer._intervals import Ints
+from tracelyzer._arrays import Ints
 from tracelyzer._ranks.clocks import SAME_CLOCK_NS
 from tracelyzer._ranks.pairing import (
     NO_WAIT_NS,

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tracelyzer._intervals import Ints
+from tracelyzer._arrays import Ints
 from tracelyzer._ranks.components import components
 from tracelyzer._ranks.instances import ALWAYS, shared_instances
 from tracelyzer._ranks.jobs import Job

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelyzer._intervals import NONE, Bools, Floats, Ints
+from tracelyzer._arrays import NONE, Bools, Floats, Ints, counts_before
 from tracelyzer._ranks.workers import Kind, Series
 
 NO_WAIT_NS = 200_000
@@ -101,6 +101,6 @@ def median(values: Ints | Floats) -> int:
 
 
 def _nearest(sorted_times: Ints, times: Ints) -> Ints:
-    after = np.minimum(np.searchsorted(sorted_times, times), len(sorted_times) - 1)
+    after = np.minimum(counts_before(sorted_times, times), len(sorted_times) - 1)
     before = np.maximum(after - 1, 0)
     return np.where(times - sorted_times[before] < sorted_times[after] - times, before, after)

@@ -5,13 +5,14 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._arrays import NONE, Ints
+from tracelyzer._frames import ints
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import BATCH_WAITS, CAUSE_NAMES, CODE, FIRST_COLLECTIVE, WORK
 from tracelyzer._ranks.components import components
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.waits import Waits
-from tracelyzer._tables import ints
 
 _BUBBLE = CODE["imbalance.pipeline_bubble"]
 

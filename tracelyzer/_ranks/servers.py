@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from tracelyzer._intervals import NONE, Track
+from tracelyzer._arrays import NONE, among
+from tracelyzer._frames import ints
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CODE
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._process.threads import span_track
-from tracelyzer._tables import ints
 
 _WAITS = [
     CODE["cpu.worker_broadcast"],
@@ -31,6 +30,6 @@ class Servers:
             return ledger
         pieces = ledger.between(start, end)
         length = pieces.end - pieces.start
-        waits = np.isin(pieces.value, _WAITS) & (length >= _LONG_WAIT_NS)
+        waits = among(pieces.value, _WAITS) & (length >= _LONG_WAIT_NS)
         waits &= self._work.covered(pieces.start, pieces.end) >= _BUSY_SHARE * length
         return self._work.within(pieces.start[waits], pieces.end[waits]).over(ledger)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Track
+from tracelyzer._arrays import NONE
+from tracelyzer._frames import ints
+from tracelyzer._intervals import Track
 from tracelyzer._options import Selection
 from tracelyzer._process.threads import span_track
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.window import Window
-from tracelyzer._tables import ints
 
 NO_STEP = 1 << 30
 """In a track, time that is analysed but belongs to no step."""

@@ -5,14 +5,24 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints, Track, covered_before
+from tracelyzer._arrays import (
+    NONE,
+    Bools,
+    Ints,
+    among,
+    chosen_by,
+    counts_before,
+    prepended,
+    run_numbers,
+)
+from tracelyzer._frames import added, frame, ints
+from tracelyzer._intervals import Track, covered_before
 from tracelyzer._knowledge import CODE, WARMING, WORK
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.steps import Scope
 from tracelyzer._ranks.timeline import WAIT, Timeline, Timelines
 from tracelyzer._ranks.waits import Waits
 from tracelyzer._ranks.window import Window
-from tracelyzer._tables import ints
 
 _TRANSFERS = [CODE["interconnect.collective"], CODE["cpu.host_collective"]]
 _IDLE = [code for name, code in CODE.items() if name.startswith("no_demand.")]
@@ -69,12 +79,16 @@ def tally(
     )
     for index, line in lines:
         rows = slice(matches.first_row[index], matches.first_row[index + 1])
-        for code in np.flatnonzero(np.bincount(line.code)).tolist():
-            own = np.flatnonzero(line.code == code)
-            if code not in marks:
-                marks[code] = np.zeros((2, count), np.int64)
-            for side, times in enumerate((waits.wait_end[rows], ends[rows])):
-                marks[code][side, rows] += covered_before(line.start[own], line.end[own], times)
+        present = np.flatnonzero(np.bincount(line.code))
+        for side, times in enumerate((waits.wait_end[rows], ends[rows])):
+            inside, before = _totals_before(line, present, times)
+            later = times >= line.end[-1:].max(initial=0)
+            for code, column in zip(present.tolist(), before, strict=True):
+                if code not in marks:
+                    marks[code] = np.zeros((2, count), np.int64)
+                own = marks[code][side, rows]
+                own[inside] += column[:-1]
+                own += later * column[-1]
         waiting = line.code == WAIT
         np.add.at(whole_wait, line.row[waiting], (line.end - line.start)[waiting])
 
@@ -83,15 +97,14 @@ def tally(
         line, step = _selected(line, scope.tracks[index])
         length = line.end - line.start
         np.add.at(totals[index], line.code, length)
-        waiting, moving = line.code == WAIT, np.isin(line.code, _TRANSFERS)
-        other = ~waiting & ~moving & ~np.isin(line.code, WORK)
+        shared = (line.row != NONE).nonzero()[0]
+        code = line.code[shared]
+        waiting, moving = code == WAIT, among(code, _TRANSFERS)
+        other = ~waiting & ~moving & ~among(code, WORK)
         for total, chosen in ((wait, waiting), (transfer, moving), (unexplained, other)):
-            chosen = chosen & (line.row != NONE)
-            np.add.at(total, line.row[chosen], length[chosen])
+            np.add.at(total, line.row[shared[chosen]], length[shared[chosen]])
         pauses[index] += filter(None, [_longest_pause(line)])
-        pieces = {"step": step, "code": line.code, "row": np.where(waiting, line.row, NONE)}
-        sums = pl.DataFrame(pieces | {"ns": length}).group_by(*pieces, maintain_order=True).sum()
-        by_step.append(sums.with_columns(worker=pl.lit(index, pl.Int64)))
+        by_step.append(_sums_by_step(line, step, shared[waiting], index))
 
     for code in (CODE["work.compute"], WAIT):
         marks.setdefault(code, np.zeros((2, count), np.int64))
@@ -118,35 +131,69 @@ def tally(
     )
 
 
+def _totals_before(line: Timeline, codes: Ints, times: Ints) -> tuple[Ints, Ints]:
+    """Which times lie within the line; and for each code, its total before each and at the end."""
+    if not len(codes):
+        return codes, np.zeros((0, 1), np.int64)
+    inside = ((times > line.start[0]) & (times < line.end[-1])).nonzero()[0]
+    inside = inside[times[inside].argsort(kind="stable")]
+    column = np.zeros(codes[-1] + 1, np.int64)
+    column[codes] = np.arange(len(codes))
+    piece, size = counts_before(line.end, times[inside], "right"), len(inside) + 1
+    stretch = np.arange(size).repeat(np.diff(piece, prepend=0, append=len(line.end)))
+    sums = np.bincount(column[line.code] * size + stretch, line.end - line.start, len(codes) * size)
+    totals = sums.astype(np.int64).reshape(-1, size).cumsum(axis=1)
+    begun = np.maximum(times[inside] - line.start[piece], 0)
+    totals[column[line.code[piece]], np.arange(len(inside))] += begun
+    return inside, totals
+
+
+def _sums_by_step(line: Timeline, step: Ints, waiting: Ints, index: int) -> pl.DataFrame:
+    """`step`, `code`, `row` (of a wait) and `ns`, in the order in which they first occur."""
+    key = run_numbers(step) * (WAIT + 1) + line.code
+    size = key.max(initial=0) + 1
+    key[waiting] = size + np.arange(len(waiting))
+    first = np.full(size + len(waiting), NONE)
+    first[key[::-1]] = np.arange(len(key))[::-1]
+    rows = np.sort(first[first != NONE])
+    return frame(
+        step=step[rows],
+        code=line.code[rows],
+        row=np.where(line.code[rows] == WAIT, line.row[rows], NONE),
+        ns=np.bincount(key, line.end - line.start)[key[rows]].astype(np.int64),
+        worker=np.full(len(rows), index),
+    )
+
+
 def _step_times(line: Timeline, steps: pl.DataFrame) -> pl.DataFrame:
-    def time_in(codes: list[int]) -> pl.Series:
-        chosen = np.isin(line.code, codes)
+    def time_in(codes: list[int]) -> Ints:
+        chosen = among(line.code, codes).nonzero()[0]
         end, start = (
             covered_before(line.start[chosen], line.end[chosen], ints(steps, edge))
             for edge in ("end", "start")
         )
-        return pl.Series(end - start)
+        return end - start
 
-    return steps.select(
-        "worker", "step", idle=time_in(_IDLE), warming=time_in([CODE[name] for name in WARMING])
+    return added(
+        steps["worker", "step"],
+        idle=time_in(_IDLE),
+        warming=time_in([CODE[name] for name in WARMING]),
     )
 
 
 def _selected(line: Timeline, scope: Track) -> tuple[Timeline, Ints]:
     """The selected parts of a timeline, and the step of each."""
     pieces = scope.cut(line.start, line.end)
-    keep = pieces.value != NONE
-    source = pieces.source[keep]
-    parts = Timeline(pieces.start[keep], pieces.end[keep], line.code[source], line.row[source])
-    return parts, pieces.value[keep]
+    start, end, step, source = chosen_by(pieces.value != NONE, *vars(pieces).values())
+    return Timeline(start, end, line.code[source], line.row[source]), step
 
 
 def _longest_pause(line: Timeline) -> Pause | None:
-    lost = ~np.isin(line.code, [*_NOT_LOST, WAIT])
+    lost = ~among(line.code, [*_NOT_LOST, WAIT])
     if not lost.any():
         return None
-    stretch = np.cumsum(~lost | (line.start > np.append(line.start[0], line.end[:-1])))[lost]
-    start, end, code = line.start[lost], line.end[lost], line.code[lost]
+    start, end, code = chosen_by(lost, line.start, line.end, line.code)
+    stretch = prepended(0, (start[1:] > end[:-1]).cumsum())
     longest = stretch == np.bincount(stretch, end - start).argmax()
     leading = np.bincount(code[longest], (end - start)[longest]).argmax()
     return Pause(int(start[longest][0]), int(end[longest][-1]), int(leading))

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from tracelyzer._intervals import NONE, Ints, Pieces, Track
+from tracelyzer._arrays import NONE, Ints
+from tracelyzer._intervals import Pieces, Track
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
 from tracelyzer._process.store import Table
 from tracelyzer._ranks.attendance import Attendance
@@ -57,24 +58,37 @@ class Timelines:
 
     def _resolve(self, pieces: Pieces, first_row: int) -> Timeline:
         waits = self._waits
-        numbered = pieces.value >= FIRST_COLLECTIVE
-        row = np.where(numbered, first_row + pieces.value - FIRST_COLLECTIVE, NONE)
-        rows, start, end = row[numbered], pieces.start[numbered], pieces.end[numbered]
+        numbered = (pieces.value >= FIRST_COLLECTIVE).nonzero()[0]
+        rows = first_row + pieces.value[numbered] - FIRST_COLLECTIVE
+        start, end = pieces.start[numbered], pieces.end[numbered]
 
-        # A piece in a collective becomes three parts, of which any may be empty.
-        parts = 1 + 2 * numbered
-        first = np.flatnonzero(numbered) + 2 * np.arange(len(rows))
-        starts, ends, codes, row = (
-            np.repeat(one, parts) for one in (pieces.start, pieces.end, pieces.value, row)
-        )
-        ends[first] = starts[first + 1] = np.clip(waits.wait_end[rows], start, end)
-        ends[first + 1] = starts[first + 2] = np.clip(waits.transfer_start[rows], start, end)
-        codes[first] = WAIT
-        codes[first + 1] = np.where(
+        # A piece in a collective becomes up to three parts.
+        waited = np.clip(waits.wait_end[rows], start, end)
+        moving = np.clip(waits.transfer_start[rows], start, end)
+        unexplained = np.where(
             waits.attendance[rows] == Attendance.RANK_ABSENT,
             CODE["unknown.missing_rank"],
             CODE["unknown.unmatched_collective"],
         )
-        codes[first + 2] = self._transfer_codes[rows]
-        keep = (ends > starts) & (codes != NONE)
-        return Timeline(starts[keep], ends[keep], codes[keep], row[keep])
+        splits = [
+            (start, waited, np.full(len(rows), WAIT)),
+            (waited, moving, unexplained),
+            (moving, end, self._transfer_codes[rows]),
+        ]
+        counts = (pieces.value != NONE).astype(np.int64)
+        counts[numbered] = sum((high > low).astype(np.int64) for low, high, _ in splits)
+        source = np.arange(len(counts)).repeat(counts)
+        line = Timeline(
+            pieces.start[source],
+            pieces.end[source],
+            pieces.value[source],
+            np.full(len(source), NONE),
+        )
+        at = counts.cumsum()[numbered] - counts[numbered]
+        for low, high, code in splits:
+            some = (high > low).nonzero()[0]
+            place = at[some]
+            line.start[place], line.end[place] = low[some], high[some]
+            line.code[place], line.row[place] = code[some], rows[some]
+            at[some] += 1
+        return line

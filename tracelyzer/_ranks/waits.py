@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints
+from tracelyzer._arrays import NONE, Bools, Ints
+from tracelyzer._frames import ints
 from tracelyzer._process.collectives import DIRECTED, POINT_TO_POINT
 from tracelyzer._ranks.attendance import Attendance, take_attendance
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.pairing import NO_WAIT_NS
-from tracelyzer._tables import ints
 
 _NEARLY_AS_LATE = 0.1
 """Of the longest wait."""

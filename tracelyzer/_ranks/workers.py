@@ -9,10 +9,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints
+from tracelyzer._arrays import NONE, Bools, Ints
+from tracelyzer._frames import ints
 from tracelyzer._process.collectives import DIRECTED, POINT_TO_POINT
 from tracelyzer._process.summary import Lane, ProcessSummary
-from tracelyzer._tables import Origin, ints
+from tracelyzer._tables import Origin
 
 FIRST_STAND_IN = 1 << 24
 """Ranks from here up only tell workers apart, where the traces state none."""

@@ -8,13 +8,13 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Floats, Ints
+from tracelyzer._arrays import NONE, Floats, Ints
+from tracelyzer._frames import ints
 from tracelyzer._options import Selection
 from tracelyzer._ranks import JobAnalysis
 from tracelyzer._ranks.jobs import Range
 from tracelyzer._replay.changes import Change
 from tracelyzer._replay.stretch import Stretch
-from tracelyzer._tables import ints
 
 _OPS_A_STRETCH = 125_000, 400_000
 """The least and the most. It bounds the memory of a replay, as the next bounds its time."""

@@ -1,4 +1,7 @@
-"""What can be changed in a replay. An effect gives a factor for each kind of point and link."""
+"""What can be changed in a replay. An effect gives a factor for each kind of point and link.
+
+The factor is NaN for a link that no longer holds.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import Floats
+from tracelyzer._arrays import Floats, among
 from tracelyzer._knowledge import CAUSE_NAMES, CODE, category_of
 from tracelyzer._replay.parts import Kinds, Role
 
@@ -40,20 +43,13 @@ class Change:
     def __add__(self, other: Self) -> "Change":
         return Change(self.effects + other.effects, self.overlapped + other.overlapped)
 
-    def factors(self, kinds: Kinds) -> Floats:
-        """NaN for a link that no longer holds."""
-        factors = np.ones(len(kinds.ns))
-        for effect in self.effects:
-            factors *= effect(kinds)
-        return factors
-
 
 def causes_in(*categories: str) -> list[int]:
     return [code for code, name in enumerate(CAUSE_NAMES) if category_of(name) in categories]
 
 
 def scaled(causes: Collection[int], factor: float) -> Change:
-    return Change((lambda kinds: np.where(np.isin(kinds.cause, list(causes)), factor, 1),))
+    return Change((lambda kinds: np.where(among(kinds.cause, causes), factor, 1),))
 
 
 def gpus_scaled(factor: float) -> Change:
@@ -66,9 +62,7 @@ def gpus_scaled(factor: float) -> Change:
         Role.OTHER_GPU_WAIT,
     ]
     roles, unknown = [*on_gpu, *links, Role.SYNC, Role.UPLOAD_SYNC], causes_in("unknown")
-    return Change(
-        (lambda k: np.where(np.isin(k.role, roles) & ~np.isin(k.cause, unknown), factor, 1),)
-    )
+    return Change((lambda k: np.where(among(k.role, roles) & ~among(k.cause, unknown), factor, 1),))
 
 
 def scaled_in(table: pl.DataFrame) -> Change:
@@ -90,7 +84,7 @@ def paced(factors: Mapping[int, float], causes: Collection[int]) -> Change:
 
 
 def without_waits(*roles: Role) -> Change:
-    return Change((lambda kinds: np.where(np.isin(kinds.role, roles), np.nan, 1),))
+    return Change((lambda kinds: np.where(among(kinds.role, roles), np.nan, 1),))
 
 
 def without_time(role: Role) -> Change:
@@ -125,8 +119,8 @@ def levelled(
     """
 
     def effect(kinds: Kinds) -> Floats:
-        pooled = np.where(np.isin(kinds.cause, _UNNAMED), _UNNAMED[0], kinds.cause)
-        counted = np.isin(kinds.cause, list(causes)) & np.isin(kinds.role, _TIMED)
+        pooled = np.where(among(kinds.cause, _UNNAMED), _UNNAMED[0], kinds.cause)
+        counted = np.isin(kinds.cause, list(causes)) & among(kinds.role, _TIMED)
         present, first, place = np.unique(kinds.rank, return_index=True, return_inverse=True)
         totals = np.zeros((len(present), len(CAUSE_NAMES)))
         np.add.at(totals, (place, pooled), kinds.ns * counted)

@@ -1,15 +1,14 @@
 """Ties the ranks together: a collective ends one transfer after its last member arrives."""
 
 import numpy as np
-import polars as pl
 
-from tracelyzer._intervals import NONE, Floats, Ints
+from tracelyzer._arrays import NONE, Floats, Ints, counts_before, run_ends, values_of
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import CODE
 from tracelyzer._ranks import JobAnalysis
 from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._replay.operations import Operations
 from tracelyzer._replay.parts import Parts, Role
-from tracelyzer._tables import ints
 
 ABSENT, UNMATCHED = CODE["unknown.missing_rank"], CODE["unknown.unmatched_collective"]
 
@@ -30,24 +29,15 @@ class Collectives:
             length[ops["row"]] = ops["end"] - ops["start"]
             computing = (ops["end"] - ops["start"]) * (ops["cause"] == CODE["work.compute"])
             np.add.at(work, self._closing(ops), computing)
-        rows = pl.DataFrame(
-            {"instance": analysis.matches.instance, "length": length[:-1], "work": work[:-1]}
-        ).select(
-            shortest=pl.col("length").replace(NONE, None).min().over("instance"),
-            usual=pl.when(pl.col("length") != NONE)
-            .then("work")
-            .quantile(0.5, "lower")
-            .over("instance")
-            .fill_null(0),
-        )
+        shortest, usual = _of_instances(analysis.matches.instance, length[:-1], work[:-1])
         end = ints(table, "end")
         after_wait = np.minimum(length[:-1], end - waits.wait_end)
-        rest = np.where(self._symmetric, ints(rows, "shortest"), after_wait).clip(0)
+        rest = np.where(self._symmetric, shortest, after_wait).clip(0)
         transfer = np.minimum(rest, end - waits.transfer_start)
         self.transfer, self.unexplained = np.append(transfer, 0), np.append(rest - transfer, 0)
         absent = np.append(waits.attendance == Attendance.RANK_ABSENT, False)
         self.unexplained_cause = np.where(absent, ABSENT, UNMATCHED)
-        over = np.maximum(work[:-1] - rows["usual"].to_numpy(), 0)
+        over = np.maximum(work[:-1] - usual, 0)
         self._excess = np.append(over / np.maximum(work[:-1], 1), 0)
 
     def excess_share(self, ops: Operations) -> Floats:
@@ -57,10 +47,10 @@ class Collectives:
     def _closing(self, ops: Operations) -> Ints:
         """The row of the first collective launched after each operation, of those left together."""
         closing = np.full(len(ops.table), NONE)
-        for worker in np.unique(ops["worker"]):
+        for worker in values_of(ops["worker"]):
             own = ops.by_launch[ops["worker"][ops.by_launch] == worker]
             shared = np.flatnonzero(np.append(self._symmetric, False)[ops["row"][own]])
-            following = np.searchsorted(shared, np.arange(len(own)))
+            following = counts_before(shared, np.arange(len(own)))
             closing[own] = np.append(ops["row"][own[shared]], NONE)[following]
         return closing
 
@@ -86,3 +76,15 @@ class Collectives:
             role=np.where(backwards, Role.LATER_STAGE_WAIT, Role.COLLECTIVE),
             worker=matches.worker[rows],
         )
+
+
+def _of_instances(instance: Ints, length: Ints, work: Floats) -> tuple[Ints, Floats]:
+    """For each row: its instance's least length, and lower median of work, among known lengths."""
+    rows = (length != NONE).nonzero()[0]
+    by_length, by_work = (rows[np.lexsort((one[rows], instance[rows]))] for one in (length, work))
+    lasts = run_ends(instance[by_work])
+    counts, instances = np.diff(lasts, prepend=-1), instance[by_work[lasts]]
+    shortest, usual = np.full(len(instance), NONE), np.zeros(len(instance))
+    shortest[instances] = length[by_length[lasts - counts + 1]]
+    usual[instances] = work[by_work[lasts - counts // 2]]
+    return shortest[instance], usual[instance]

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints
+from tracelyzer._arrays import NONE, Bools, Ints, counts_before, firsts_of, values_of
+from tracelyzer._frames import flags, ints
 from tracelyzer._process.ledger import KERNEL_GAP_NS, LAUNCH_LATENCY_NS, is_launch_gap
 from tracelyzer._replay.operations import Operations
 from tracelyzer._replay.parts import Role
-from tracelyzer._tables import ints
 
+_CORRELATION_BITS = 40
 _SURELY_QUEUED_NS = 20_000
 _USUAL_GAP_NS, _USUAL_LATENCY_NS = 1000, 5000
 """Where the trace shows none, and never more than it allows."""
@@ -41,13 +41,13 @@ def find_holds(ops: Operations) -> Holds:
     follows, role = _dependencies(ops, launched)
     behind = np.where(follows == NONE, ops.low, ops["end"][follows]) > ops["free"]
     ready = np.where(behind, ops["end"][follows], ops["free"])
-    pause, overlaps = start - ready, ops.where(pl.col("overlaps"))
+    pause, overlaps = start - ready, flags(ops.table, "overlaps")
     late = launched & (pause > 0) & is_launch_gap(ready, start, called, returned)
-    opens_call = ops.where(pl.struct("lane", "correlation").is_first_distinct())
-    is_kernel = ops.where(pl.col("kind") == "kernel")
+    opens_call, is_kernel = np.zeros(len(start), np.bool_), ops.is_in("kind", "kernel")
+    opens_call[firsts_of((ops["lane"] << _CORRELATION_BITS) + ops["correlation"])] = True
     like = (
         ops["worker"] * 32
-        + ops.where(pl.col("call_kind") == "graph_launch") * 16
+        + ops.is_in("call_kind", "graph_launch") * 16
         + opens_call * 8
         + is_kernel * 4
     )
@@ -77,13 +77,13 @@ def _dependencies(ops: Operations, launched: Bools) -> tuple[Ints, Ints]:
     start, end, lane, number = ops["start"], ops["end"], ops["lane"], ops["op"]
     if not len(start):
         return start, start
-    by_number = np.argsort(number)
+    by_number = ops.by_number
     named = by_number[np.searchsorted(number[by_number], ops["waits_for"]).clip(max=len(end) - 1)]
     is_named = (number[named] == ops["waits_for"]) & (end[named] <= start)
-    is_recorded = ops.where(~pl.col("wait_inferred"))
+    is_recorded = (ops["waits_for"] != NONE) & ~flags(ops.table, "wait_inferred")
 
     latest = np.full(len(start), NONE)
-    for worker in np.unique(ops["worker"]):
+    for worker in values_of(ops["worker"]):
         own = ops["worker"] == worker
         latest[own] = ops.latest_ended(start[own], own)
     latest[(lane[latest] == lane) | (number[latest] >= number)] = NONE
@@ -107,7 +107,7 @@ def _guess(ops: Operations, latest: Ints, is_recorded: Bools) -> Ints:
     show it, in a graph or around a collective, streams that took turns depend on each other.
     """
     start, end, order = ops["start"], ops["end"], ops.by_launch
-    waits = np.sort(ints(ops.calls.filter(kind="stream_wait"), "start"))
+    waits = np.sort(ints(ops.calls, "start")[ops.calls_of("stream_wait")])
     unseen = ops["correlation"][latest] == ops["correlation"]
     if not len(waits):
         unseen |= (ops["row"] != NONE) | (ops["row"][latest] != NONE)
@@ -117,9 +117,9 @@ def _guess(ops: Operations, latest: Ints, is_recorded: Bools) -> Ints:
     guess = np.where(unseen & took_turns, latest, NONE)
     if is_recorded.any():
         return guess
-    for worker in np.unique(ops["worker"]):
+    for worker in values_of(ops["worker"]):
         rows = order[(ops["worker"][order] == worker) & (ops["thread"][order] != NONE)]
-        asked = np.diff(np.searchsorted(waits, ops["launch_start"][rows]), prepend=0) > 0
+        asked = np.diff(counts_before(waits, ops["launch_start"][rows]), prepend=0) > 0
         turns = np.diff(ops["lane"][rows], prepend=NONE) != 0
         turn = np.maximum.accumulate(np.where(turns, np.arange(len(rows)), 0))
         other = np.append(NONE, rows)[turn]

@@ -1,20 +1,23 @@
 """Where a host waited for the GPUs. Such time is left out of the replay, and a link replaces it."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Ints, Track
+from tracelyzer._arrays import NONE, Ints, among, counts_before, values_of
+from tracelyzer._frames import Coded, added, flags, ints, positions, taken
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import BATCH_WAITS, CODE
 from tracelyzer._process.host import NO_RULE
 from tracelyzer._process.launches import SYNC_KINDS
 from tracelyzer._replay.operations import Operations
 from tracelyzer._replay.parts import Column, Role
 from tracelyzer._replay.streams import Streams
-from tracelyzer._tables import ints
 
 _SILENT = [*NO_RULE[1:], CODE["cpu.blocked"], CODE["cpu.off_core"], CODE["cpu.gil"]]
+_FREE, _EVENT = re.compile(r"Free(_v\d+)?$"), re.compile("Event")
 _HAND_OVER_NS = 200_000
 """A thread that waited for another's synchronise lay silent for longer, and wakes sooner."""
 _NOT_BLOCKED_NS = 30_000
@@ -46,7 +49,8 @@ def _waits(
 def find_waits(streams: Streams, worker: int, activity: Track, step_ends: Track) -> HostWaits:
     """`step_ends` gives the point of the latest step to end, among the ranks that work together."""
     mine = (streams.ops["worker"] == worker) & (streams.ops["thread"] != NONE)
-    launches = streams.ops.table.with_row_index("at").filter(mine).sort("launch_end", "op")
+    launches = streams.ops.by_number[mine[streams.ops.by_number]]
+    launches = launches[streams.ops["launch_end"][launches].argsort(kind="stable")]
     found = [
         *_synchronising(streams, worker, launches, activity),
         _blocking_copies(streams, launches),
@@ -59,34 +63,38 @@ def find_waits(streams: Streams, worker: int, activity: Track, step_ends: Track)
 
 
 def _synchronising(
-    streams: Streams, worker: int, launches: pl.DataFrame, activity: Track
+    streams: Streams, worker: int, launches: Ints, activity: Track
 ) -> tuple[HostWaits, HostWaits]:
     """Few traces say what a call waited for, so it is the last operation to end before it did."""
     ops = streams.ops
-    frees = (pl.col("kind") == "allocator") & pl.col("name").cast(pl.String).str.contains(
-        r"Free(_v\d+)?$"
+    calls, names = ops.calls_of("allocator", *SYNC_KINDS), ops.calls["name"]
+    calls = calls[~flags(ops.calls, "launched")[calls]]
+    calls = calls[ints(ops.calls, "end")[calls].argsort(kind="stable")]
+    named = Coded.of(names[positions(calls)])
+    texts = [name or "" for name in named.names]
+    frees, on_event = (
+        np.array([bool(pattern.search(text)) for text in texts])[named.index]
+        for pattern in (_FREE, _EVENT)
     )
-    calls = ops.calls.filter(pl.col("kind").is_in(SYNC_KINDS) | frees, ~pl.col("launched")).sort(
-        "end"
-    )
-    start, end = ints(calls, "start"), ints(calls, "end")
+    waiting = frees | ~np.isin(calls, ops.calls_of("allocator"))
+    calls, on_event = calls[waiting], on_event[waiting]
+    start, end, thread = (ints(ops.calls, name)[calls] for name in ("start", "end", "thread"))
     last = ops.latest_ended(end)
-    on_event = calls["name"].cast(pl.String).str.contains("Event").to_numpy()
     passed = on_event & (end - start < _NOT_BLOCKED_NS)
-    if len(records := np.sort(ints(ops.calls.filter(kind="event_record"), "start"))):
+    if len(records := np.sort(ints(ops.calls, "start")[ops.calls_of("event_record")])):
         last[passed] = _before_record(ops, records, start[passed], end[passed])
     done = np.where(end > ops.high, ops.high, np.append(ops["end"], ops.low)[last])
-    threads = ints(launches, "thread")
-    following = np.searchsorted(ints(launches, "launch_end"), end)
-    own = ints(calls, "thread") == np.append(threads, threads[-1] if len(threads) else 0)[following]
+    threads = ops["thread"][launches]
+    following = np.searchsorted(ops["launch_end"][launches], end)
+    own = thread == np.append(threads, threads[-1] if len(threads) else 0)[following]
 
     piece = np.searchsorted(activity.times, done, side="right") - 1
     since, until = activity.times[piece], np.append(activity.times, ops.high)[piece + 1]
-    handed = ~own & np.isin(activity.values[piece], _SILENT) & (start < done)
-    launching = np.isin(ints(calls, "thread"), ops["thread"]) & (ops["worker"] != worker).any()
+    handed = ~own & among(activity.values[piece], _SILENT) & (start < done)
+    launching = np.isin(thread, values_of(ops["thread"])) & (ops["worker"] != worker).any()
     handed &= (since < done - _HAND_OVER_NS) & (launching | (until < end + _HAND_OVER_NS))
     # The thread that made the launch before is the same host, if it then hands over to another.
-    own |= (ints(calls, "thread") == np.append(NONE, threads)[following]) & (since <= start)
+    own |= (thread == np.append(NONE, threads)[following]) & (since <= start)
 
     role = np.select(
         [np.append(ops["worker"], worker)[last] != worker, own],
@@ -95,7 +103,7 @@ def _synchronising(
     )
     held = (own | handed) & (last != NONE)
     start = np.where(own, start, np.maximum(start, since))
-    whole = held & (calls["kind"] == "device_sync").to_numpy()
+    whole = held & np.isin(calls, ops.calls_of("device_sync"))
     resumes = np.sort(np.maximum(start, done)[whole])
     rows, by = ops.drained_by(resumes, ops["worker"] == worker)
     return (
@@ -114,35 +122,35 @@ def _before_record(ops: Operations, records: Ints, called: Ints, returned: Ints)
     return np.append(NONE, rows)[possible]
 
 
-def _blocking_copies(streams: Streams, launches: pl.DataFrame) -> HostWaits:
+def _blocking_copies(streams: Streams, launches: Ints) -> HostWaits:
     """An upload's call returns once the last of the data is staged, a little before it is sent."""
-    copies = launches.filter(
-        pl.col("call_kind") == "blocking_copy", pl.col("start") < pl.col("launch_end")
-    )
-    rows, end = ints(copies, "at"), ints(copies, "end")
-    resumes = np.minimum(end, ints(copies, "launch_end"))
-    issued = np.maximum(streams.holds.issued[rows], ints(copies, "launch_start"))
-    is_upload = (copies["route"] == "host_to_device").fill_null(False).to_numpy()
+    ops = streams.ops
+    blocks = ops.is_in("call_kind", "blocking_copy") & (ops["start"] < ops["launch_end"])
+    rows = launches[blocks[launches]]
+    end = ops["end"][rows]
+    resumes = np.minimum(end, ops["launch_end"][rows])
+    issued = np.maximum(streams.holds.issued[rows], ops["launch_start"][rows])
+    is_upload = ops.is_in("route", "host_to_device")[rows]
     role = np.where(is_upload, Role.UPLOAD_SYNC, Role.SYNC)
-    return _waits(issued, resumes, streams.ended[rows], role, resumes - end, ints(copies, "cause"))
+    return _waits(issued, resumes, streams.ended[rows], role, resumes - end, ops["cause"][rows])
 
 
-def _full_queue(streams: Streams, launches: pl.DataFrame) -> HostWaits:
+def _full_queue(streams: Streams, launches: Ints) -> HostWaits:
     """Behind a deep queue, what a launch takes beyond the usual is a wait for room in it."""
     ops = streams.ops
-    calls = ops.calls.filter(pl.col("launched") | pl.col("lost")).sort("start")
+    rows = (flags(ops.calls, "launched") | flags(ops.calls, "lost")).nonzero()[0]
+    called, correlation = ints(ops.calls, "start")[rows], ints(ops.calls, "correlation")[rows]
     # Work that starts after the stretch, or was never recorded, is in the queue too.
-    later = calls.filter(~pl.col("correlation").is_in(ops.table["correlation"].implode()))
-    launched = np.sort(np.append(ops["launch_start"], ints(later, "start")))
-    called = ints(calls, "start")
-    ahead = np.searchsorted(launched, called) - np.searchsorted(np.sort(ops["end"]), called)
+    later = (correlation != NONE) & ~np.isin(correlation, ops["correlation"])
+    launched = np.sort(np.append(ops["launch_start"], called[later]))
+    ahead = counts_before(launched, called) - counts_before(np.sort(ops["end"]), called)
     if ahead.max(initial=0) < _DEEP_QUEUE:
         return _waits(called[:0], called[:0], called[:0], Role.FULL_QUEUE)
     length, deep = pl.col("end") - pl.col("start"), pl.col("deep")
     usual = pl.coalesce(length.filter(~deep).median(), length.quantile(0.1)).over("kind")
     blocked = (
-        calls.with_columns(deep=pl.Series(ahead >= _DEEP_QUEUE))
-        .filter(pl.col("thread").is_in(launches["thread"].unique().implode()))
+        added(taken(ops.calls["start", "end", "thread", "kind"], rows), deep=ahead >= _DEEP_QUEUE)
+        .filter(pl.col("thread").is_in(values_of(ops["thread"][launches])))
         .with_row_index("number")
         .with_columns(usual=usual.cast(pl.Int64))
         .filter(deep, length > 2 * pl.col("usual"), pl.col("kind") != "blocking_copy")
@@ -172,5 +180,5 @@ def _for_requests(streams: Streams, activity: Track) -> HostWaits:
 
 def _stretches(streams: Streams, activity: Track, causes: list[int]) -> tuple[Ints, Ints]:
     pieces = activity.between(streams.ops.low, streams.ops.high)
-    chosen = np.isin(pieces.value, causes)
+    chosen = among(pieces.value, causes)
     return pieces.start[chosen], pieces.end[chosen]

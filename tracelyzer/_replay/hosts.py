@@ -1,9 +1,10 @@
 """The host that feeds a GPU, as one chain. Its threads are taken to run in turn."""
 
 import numpy as np
-import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints, Track, distinct
+from tracelyzer._arrays import NONE, Bools, Ints, among, counts_before, distinct
+from tracelyzer._frames import ints
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import BATCH_WAITS, CAUSE_NAMES, CODE
 from tracelyzer._process.host import NO_RULE
 from tracelyzer._process.ledger import LONG_GAP_NS
@@ -14,13 +15,10 @@ from tracelyzer._replay.host_waits import HostWaits, find_waits
 from tracelyzer._replay.operations import step_track
 from tracelyzer._replay.parts import Parts, Role
 from tracelyzer._replay.streams import Streams
-from tracelyzer._tables import ints
 
 _IDLE = CODE["no_demand.waiting_for_requests"]
 _LOST_WORK = CODE["unknown.missing_work"]
-_LARGE_COPY = pl.col("route").is_in(["host_to_device", "device_to_host"]) & (
-    pl.col("bytes") >= 1 << 20
-)
+_LARGE_BYTES = 1 << 20
 _LAUNCHING = [CODE["cpu.dispatch"], CODE["cpu.launch_call"]]
 _VAGUE = [*NO_RULE, *BATCH_WAITS, CODE["cpu.sync"]]
 _OF_THE_HOST = [
@@ -48,7 +46,7 @@ def add_host(
     activity = Track.of(line.start, line.end, line.code).over(Track.constant(CODE["cpu.untraced"]))
     waits = find_waits(streams, index, activity, step_ends)
     ledger = analysis.timelines.read(index, "ledger", low, high)
-    known = np.isin(ledger.code, _OF_THE_HOST) & (ledger.row == NONE)
+    known = among(ledger.code, _OF_THE_HOST) & (ledger.row == NONE)
     charged = Track.of(ledger.start[known], ledger.end[known], ledger.code[known])
 
     launched = np.flatnonzero(own & (holds.issued != NONE))
@@ -61,11 +59,11 @@ def add_host(
 
     cause = activity.at(since)
     brief, role = _between_launches(analysis, index, streams, waits, since)
-    vague, in_sync, in_ledger = np.isin(cause, _VAGUE), cause == CODE["cpu.sync"], charged.at(since)
-    cause[np.isin(cause, NO_RULE) & brief] = CODE["cpu.dispatch"]
-    role = np.select([np.isin(cause, _LAUNCHING), in_sync], [role, Role.IN_SYNC], Role.HOST)
+    vague, in_sync, in_ledger = among(cause, _VAGUE), cause == CODE["cpu.sync"], charged.at(since)
+    cause[among(cause, NO_RULE) & brief] = CODE["cpu.dispatch"]
+    role = np.select([among(cause, _LAUNCHING), in_sync], [role, Role.IN_SYNC], Role.HOST)
     cause = np.where(vague & (in_ledger != NONE), in_ledger, cause)
-    waiting = np.isin(cause, [WAIT, _IDLE]) | (Track.of(waits.start, waits.end, 1).at(since) == 1)
+    waiting = among(cause, [WAIT, _IDLE]) | (Track.of(waits.start, waits.end, 1).at(since) == 1)
     scope = step_track(analysis, index)
     points = parts.chains(
         times == low,
@@ -78,7 +76,7 @@ def add_host(
     )
 
     def point(at: Ints) -> Ints:
-        return points[np.searchsorted(times, at.clip(low, high))]
+        return points[counts_before(times, at.clip(low, high))]
 
     parts.link(
         point(holds.issued[launched]),
@@ -136,7 +134,8 @@ def _between_launches(
     ]
     unbroken = np.diff(np.searchsorted(np.sort(np.concatenate(stops)), edges)) == 0
     saved = brief & unbroken & streams.eager[rows[first]]
-    copies = ops.where(_LARGE_COPY)[rows[first]]
+    copies = ops.is_in("route", "host_to_device", "device_to_host") & (ops["bytes"] >= _LARGE_BYTES)
+    copies = copies[rows[first]]
     role = np.select([saved & copies, saved], [Role.COPY_LAUNCH, Role.EAGER_HOST], Role.HOST)
-    following = np.searchsorted(returns, times, side="right")
+    following = counts_before(returns, times, "right")
     return np.append(brief, False)[following], np.append(role, Role.HOST)[following]

@@ -6,14 +6,21 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints, Track
-from tracelyzer._knowledge import CODE
+from tracelyzer._arrays import NONE, Bools, Ints, among, counts_before, reach_before, run_numbers
+from tracelyzer._frames import added, codes, flags, holds, ints, is_in, joined, kept, taken
+from tracelyzer._intervals import Track
+from tracelyzer._knowledge import CALL_KINDS
 from tracelyzer._process.collectives import MAY_SYNCHRONISE
-from tracelyzer._process.ledger import move_cause
+from tracelyzer._process.ledger import operation_causes
 from tracelyzer._process.threads import span_track
 from tracelyzer._ranks import JobAnalysis
 from tracelyzer._ranks.steps import NO_STEP
-from tracelyzer._tables import ints
+
+_COLUMNS = [
+    *("op", "start", "end", "device", "stream", "kind", "class", "route", "bytes", "activity"),
+    *("correlation", "thread", "call_kind", "launch_start", "launch_end"),
+    *("waits_for", "wait_inferred"),
+]
 
 
 @dataclass(frozen=True)
@@ -34,33 +41,48 @@ class Operations:
             self._columns[column] = ints(self.table, column)
         return self._columns[column]
 
-    def where(self, condition: pl.Expr) -> Bools:
-        return self.table.select(condition.fill_null(False)).to_series().to_numpy()
+    def is_in(self, column: str, *labels: str) -> Bools:
+        return is_in(self.table, column, *labels)
+
+    def calls_of(self, *kinds: str) -> Ints:
+        """Their rows."""
+        return among(self._call_kinds, map(CALL_KINDS.labels.index, kinds)).nonzero()[0]
+
+    @cached_property
+    def _call_kinds(self) -> Ints:
+        return codes(self.calls, "kind")
+
+    @cached_property
+    def by_number(self) -> Ints:
+        return self["op"].argsort(kind="stable")
+
+    def _sorted_by(self, times: Ints) -> Ints:
+        return self.by_number[times[self.by_number].argsort(kind="stable")]
 
     @cached_property
     def _by_end(self) -> Ints:
-        return np.lexsort((self["op"], self["end"]))
+        return self._sorted_by(self["end"])
 
     @cached_property
     def by_launch(self) -> Ints:
         """The rows in the order of their launches. One without a launch counts from its start."""
         launched = np.where(self["thread"] == NONE, self["start"], self["launch_start"])
-        return np.lexsort((self["op"], launched))
+        return self._sorted_by(launched)
 
     def last_launched(self, times: Ints) -> Ints:
         """The row of the last operation whose launch had begun at each time, or NONE."""
         rows = self.by_launch[self["thread"][self.by_launch] != NONE]
         return np.append(NONE, rows)[np.searchsorted(self["launch_start"][rows], times)]
 
-    def latest_ended(self, times: Ints, among: Bools | None = None) -> Ints:
+    def latest_ended(self, times: Ints, chosen: Bools | None = None) -> Ints:
         """The row of the last operation that had ended at each time, or NONE."""
-        rows = self._by_end if among is None else self._by_end[among[self._by_end]]
-        return np.append(NONE, rows)[np.searchsorted(self["end"][rows], times, side="right")]
+        rows = self._by_end if chosen is None else self._by_end[chosen[self._by_end]]
+        return np.append(NONE, rows)[counts_before(self["end"][rows], times, "right")]
 
-    def drained_by(self, times: Ints, among: Bools) -> tuple[Ints, Ints]:
+    def drained_by(self, times: Ints, chosen: Bools) -> tuple[Ints, Ints]:
         """Each stream's last operation to end between two sorted times, and the later's index."""
-        rows = np.flatnonzero(among)
-        by, lane = np.searchsorted(times, self["end"][rows]), self["lane"][rows]
+        rows = np.flatnonzero(chosen)
+        by, lane = counts_before(times, self["end"][rows]), self["lane"][rows]
         last = (np.diff(by, append=NONE) != 0) | (np.diff(lane, append=NONE) != 0)
         last &= by < len(times)
         return rows[last], by[last]
@@ -74,39 +96,34 @@ def step_track(analysis: JobAnalysis, index: int) -> Track:
 
 def read_operations(analysis: JobAnalysis, members: list[int], low: int, high: int) -> Operations:
     """`members` are the workers of one process. Adds `worker`, `step`, `row`, `cause`, `lane`."""
-    inside = (pl.col("end") > low) & (pl.col("start") < high)
     parts = []
     for index in members:
         worker = analysis.job.workers[index]
-        ops = worker.process.store.read("gpu_ops", low, high, worker.device).filter(inside)
-        shared = worker.lane.collectives.select(inside & ~pl.col("on_host")).to_series().arg_true()
-        row = np.full(len(ops), NONE)
-        row[ops.select(MAY_SYNCHRONISE).to_series().to_numpy()] = (
-            analysis.matches.first_row[index] + shared.to_numpy()
-        )
+        ops = worker.process.store.read("gpu_ops", low, high, worker.device, _COLUMNS)
+        ops = kept(ops, _inside(ops, low, high))
+        table, row = worker.lane.collectives, np.full(len(ops), NONE)
+        shared = (_inside(table, low, high) & ~flags(table, "on_host")).nonzero()[0]
+        row[holds(ops, MAY_SYNCHRONISE)] = analysis.matches.first_row[index] + shared
         step = step_track(analysis, index).at(np.maximum(ints(ops, "start"), low))
-        parts.append(
-            ops.with_columns(
-                worker=pl.lit(index, pl.Int64), step=pl.Series(step), row=pl.Series(row)
-            )
-        )
-    cause = (
-        pl.when(pl.col("kind") == "graph")
-        .then(CODE["work.opaque_graph"])
-        .when(pl.col("class") == "compute")
-        .then(CODE["work.compute"])
-        .when(pl.col("class") == "collective")
-        .then(CODE["interconnect.collective"])
-        .otherwise(move_cause())
-    )
-    table = (
-        pl.concat(parts)
-        .sort("device", "stream", "op")
-        .with_columns(cause=cause, lane=pl.struct("device", "stream").rle_id())
-        .with_columns(pl.col("end").clip(None, high).cum_max().over("lane"))
-        .with_columns(free=pl.col("end").shift(fill_value=low).over("lane"))
-        .with_columns(
-            start=pl.max_horizontal("start", "free"), overlaps=pl.col("start") < pl.col("free")
-        )
+        parts.append(added(ops, worker=np.full(len(ops), index), step=step, row=row))
+    table = joined(parts)
+    order = np.lexsort([ints(table, name) for name in ("op", "stream", "device")])
+    if (order[1:] < order[:-1]).any():
+        table = taken(table, order)
+    lane = run_numbers(ints(table, "device"), ints(table, "stream"))
+    start, end = ints(table, "start"), np.minimum(ints(table, "end"), high)
+    free = reach_before(end, lane, low)
+    table = added(
+        table,
+        cause=operation_causes(table),
+        lane=lane,
+        end=np.maximum(end, free),
+        free=free,
+        start=np.maximum(start, free),
+        overlaps=start < free,
     )
     return Operations(table, worker.process.store.read("calls", low, high), low, high)
+
+
+def _inside(table: pl.DataFrame, low: int, high: int) -> Bools:
+    return (ints(table, "end") > low) & (ints(table, "start") < high)

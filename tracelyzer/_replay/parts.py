@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from enum import IntEnum, auto
+from typing import Any
 
 import numpy as np
-import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Floats, Ints
+from tracelyzer._arrays import NONE, Bools, Floats, Ints, chosen_by, distinct, run_ends
 from tracelyzer._knowledge import CAUSE_NAMES
 from tracelyzer._ranks.steps import NO_STEP
 from tracelyzer._replay.graph import Graph
@@ -37,6 +37,10 @@ class Role(IntEnum):
     LATER_STAGE_WAIT = auto()  # in a send, a receive or a broadcast
 
 
+_STEPS = NO_STEP + 2
+_KINDS_A_PLACE = len(CAUSE_NAMES) * len(Role)
+
+
 @dataclass(frozen=True)
 class Kinds:
     """Points and links that are alike, and that any change therefore scales alike."""
@@ -55,9 +59,6 @@ class Kinds:
 class Model:
     graph: Graph
     kinds: Kinds
-    ns: Floats
-    """Of each point and then each link. Likewise `kind`."""
-    kind: Ints
 
 
 class Parts:
@@ -65,7 +66,8 @@ class Parts:
 
     def __init__(self) -> None:
         self._size = 0
-        self._points: list[tuple[Ints, ...]] = []
+        self._places: dict[int, int] = {}
+        self._points: list[tuple[Any, ...]] = []
         self._links: list[tuple[Ints, ...]] = []
 
     def chains(
@@ -80,7 +82,8 @@ class Parts:
         step: Column = NO_STEP,
     ) -> Ints:
         """Returns the points' numbers. `ns` is the time since the point before."""
-        self._points.append(np.broadcast_arrays(opens, seen, ns, worker, step, cause, role))
+        kind = self._kind(len(opens), worker, step, cause, role)
+        self._points.append((opens, seen, np.broadcast_to(ns, len(opens)), kind))
         self._size += len(opens)
         return np.arange(self._size - len(opens), self._size)
 
@@ -96,19 +99,34 @@ class Parts:
         step: Column = NO_STEP,
     ) -> None:
         """Links from or to NONE are left out."""
-        real = (source != NONE) & (target != NONE)
-        columns = np.broadcast_arrays(source, target, ns, worker, step, cause, role)
-        self._links.append(tuple(column[real] for column in columns))
+        kind = self._kind(len(source), worker, step, cause, role)
+        columns = source, target, np.broadcast_to(ns, len(source)), kind
+        self._links.append(tuple(chosen_by((source != NONE) & (target != NONE), *columns)))
+
+    def _kind(self, count: int, worker: Column, step: Column, cause: Column, role: Column) -> Ints:
+        """Each worker and step gets a number as it first comes, which keeps the kinds' small."""
+        places = np.broadcast_to(worker * _STEPS + step + 1, count)
+        lasts = run_ends(places)
+        found = distinct(places[lasts])
+        known = self._places
+        numbers = np.array([known.setdefault(one, len(known)) for one in found.tolist()], np.int64)
+        by_run = numbers[found.searchsorted(places[lasts])] * _KINDS_A_PLACE
+        return by_run.repeat(np.diff(lasts, prepend=-1)) + (cause * len(Role) + role)
 
     def model(self, watched: Ints, ranks: Ints, stages: Ints) -> Model:
-        opens, seen, *of_points = map(np.concatenate, zip(*self._points, strict=True))
-        source, target, *of_links = map(np.concatenate, zip(*self._links, strict=True))
-        ns, worker, step, cause, role = map(np.append, of_points, of_links)
-        shape = len(ranks), NO_STEP + 2, len(CAUSE_NAMES), len(Role)
-        key = np.ravel_multi_index((worker, step + 1, cause, role), shape)
-        keys = pl.Series(key).unique().sort().to_numpy()
-        kind = np.searchsorted(keys, key)
-        worker, step, cause, role = np.unravel_index(keys, shape)
+        opens, seen = (np.concatenate([one[at] for one in self._points]) for at in (0, 1))
+        source, target = (np.concatenate([one[at] for one in self._links]) for at in (0, 1))
+        both = [*self._points, *self._links]
+        ns, key = (np.concatenate([one[at] for one in both]) for at in (2, 3))
+        numbers = np.zeros(len(self._places) * _KINDS_A_PLACE, np.int32)
+        numbers[key] = 1
+        keys = numbers.nonzero()[0]
+        numbers[keys] = np.arange(len(keys))
+        kind = numbers[key].astype(np.int64)
+        place, cause, role = np.unravel_index(
+            keys, (len(self._places), len(CAUSE_NAMES), len(Role))
+        )
+        worker, step = np.divmod(np.array(list(self._places))[place], _STEPS)
         totals = np.bincount(kind, ns).astype(float), np.bincount(kind)
         kinds = Kinds(ranks[worker], stages[worker], step - 1, cause, role, *totals)
-        return Model(Graph(opens, seen, source, target, watched), kinds, ns.astype(float), kind)
+        return Model(Graph(opens, seen, source, target, watched, ns.astype(float), kind), kinds)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from tracelyzer._intervals import NONE, Bools, Ints
+from tracelyzer._arrays import NONE, Bools, Ints, distinct, run_ends
 from tracelyzer._knowledge import CODE
 from tracelyzer._replay.collectives import Collectives
 from tracelyzer._replay.holds import Holds, find_holds
@@ -29,46 +28,59 @@ class Streams:
 def add_streams(parts: Parts, ops: Operations, offset: int, collectives: Collectives) -> Streams:
     holds, row, start, end = find_holds(ops), ops["row"], ops["start"], ops["end"]
     shared = row != NONE
-    eager = ops.where(_capturable())
+    eager = _capturable(ops)
     excess = np.rint((end - start) * collectives.excess_share(ops)).astype(np.int64)
     extra = np.where(shared, collectives.unexplained[row], excess)
     lost_launch = ops["thread"] == NONE
 
-    def stacked(*slots: Ints | Bools | int) -> Ints:
-        return np.stack(np.broadcast_arrays(start, *slots)[1:], axis=1)
+    # Up to five points: ready, started, released by other ranks, past its extra time, and ended.
+    is_delayed, has_extra = holds.delay > 0, extra > 0
+    counts = 2 + is_delayed.astype(np.int64) + shared + has_extra
+    last = counts.cumsum() - 1
+    first = last + 1 - counts
+    delayed, sharing, longer = map(np.flatnonzero, (is_delayed, shared, has_extra))
+    second = first + is_delayed
+    places = [first, second[delayed], second[sharing] + 1, last[longer] - 1, last]
 
-    # Five points: ready, started, released by the other ranks, past its extra time, and ended.
-    present = stacked(1, holds.delay > 0, shared, extra > 0, 1).astype(np.bool_)
+    def laid_out(*slots: Ints | int) -> Ints:
+        column = np.empty(counts.sum(), np.int64)
+        for place, values in zip(places, slots, strict=True):
+            column[place] = values
+        return column
+
+    opens = np.zeros(counts.sum(), np.bool_)
+    opens[first[np.diff(ops["lane"], prepend=NONE) != 0]] = True
+    cause = ops["cause"]
     points = parts.chains(
-        stacked(np.diff(ops["lane"], prepend=NONE) != 0, 0, 0, 0, 0)[present].astype(np.bool_),
-        stacked(start, start, end, end, end)[present] + offset,
-        ns=stacked(
+        opens,
+        laid_out(start, start[delayed], end[sharing], end[longer], end) + offset,
+        ns=laid_out(
             holds.gap,
-            holds.delay,
+            holds.delay[delayed],
             0,
-            extra,
+            extra[longer],
             np.where(shared, collectives.transfer[row], end - start - excess),
-        )[present],
-        cause=stacked(
+        ),
+        cause=laid_out(
             _GAP,
-            np.where(lost_launch, CODE["unknown.missing_launch"], CODE["unknown.queued"]),
-            ops["cause"],
-            np.where(shared, collectives.unexplained_cause[row], ops["cause"]),
-            ops["cause"],
-        )[present],
-        role=stacked(
+            np.where(lost_launch[delayed], CODE["unknown.missing_launch"], CODE["unknown.queued"]),
+            cause[sharing],
+            np.where(shared, collectives.unexplained_cause[row], cause)[longer],
+            cause,
+        ),
+        role=laid_out(
             np.where(eager, Role.EAGER_GAP, Role.GPU),
             Role.GPU,
             Role.ORDER,
-            np.where(shared, Role.GPU, Role.EXCESS),
+            np.where(shared[longer], Role.GPU, Role.EXCESS),
             Role.GPU,
-        )[present],
-        worker=np.repeat(ops["worker"], present.sum(axis=1)),
-        step=np.repeat(ops["step"], present.sum(axis=1)),
+        ),
+        worker=ops["worker"].repeat(counts),
+        step=ops["step"].repeat(counts),
     )
-    ready, started, released, _, ended = points[np.cumsum(present) - 1].reshape(-1, 5).T
-    collectives.arrive[row[shared]] = started[shared]
-    collectives.released[row[shared]] = released[shared]
+    ready, ended = points[first], points[last]
+    collectives.arrive[row[sharing]] = points[second[sharing]]
+    collectives.released[row[sharing]] = points[second[sharing] + 1]
     ended = np.append(ended, NONE)
     parts.link(
         ended[holds.follows],
@@ -82,14 +94,17 @@ def add_streams(parts: Parts, ops: Operations, offset: int, collectives: Collect
     return Streams(ops, holds, eager, ready, ended)
 
 
-def _capturable() -> pl.Expr:
+def _capturable(ops: Operations) -> Bools:
     """In a step that runs from graphs, only what lies between two of them could join them."""
-    launched, from_graph = pl.col("launch_start"), pl.col("call_kind") == "graph_launch"
-    step, length = ["worker", "step"], pl.col("end") - pl.col("start")
-    graphs = launched.filter(from_graph)
-    graphed = (2 * length.filter(from_graph).sum() > length.sum()).over(step)
-    return (
-        pl.col("call_kind").is_in(["kernel_launch", "async_copy"])
-        & (pl.col("activity").fill_null(NONE) == NONE)
-        & (~graphed | launched.is_between(graphs.min().over(step), graphs.max().over(step)))
-    )
+    alone: Bools = ops.is_in("call_kind", "kernel_launch", "async_copy") & (ops["activity"] == NONE)
+    if not (from_graph := ops.is_in("call_kind", "graph_launch")).any():
+        return alone
+    keys, launched = (ops["worker"] << 32) + ops["step"], ops["launch_start"]
+    step = distinct(keys[run_ends(keys)]).searchsorted(keys)
+    length = ops["end"] - ops["start"]
+    graphed = 2 * np.bincount(step, length * from_graph) > np.bincount(step, length)
+    first, last = np.full(len(graphed), 2**62), np.full(len(graphed), NONE)
+    np.minimum.at(first, step[from_graph], launched[from_graph])
+    np.maximum.at(last, step[from_graph], launched[from_graph])
+    joins: Bools = alone & (~graphed[step] | ((first[step] <= launched) & (launched <= last[step])))
+    return joins

@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from math import prod
 
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import NONE, Floats, Ints, Track
+from tracelyzer._arrays import NONE, Floats, Ints, among, distinct, places_in
+from tracelyzer._frames import added, ints, kept
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CAUSE_NAMES, CODE
 from tracelyzer._ranks import JobAnalysis
 from tracelyzer._ranks.components import components
@@ -19,7 +23,6 @@ from tracelyzer._replay.hosts import add_host
 from tracelyzer._replay.operations import Operations, read_operations
 from tracelyzer._replay.parts import Parts
 from tracelyzer._replay.streams import add_streams
-from tracelyzer._tables import ints
 
 _IDLE = CODE["no_demand.waiting_for_requests"]
 
@@ -100,24 +103,23 @@ class Stretch:
     def replay(self, changes: Sequence[Change]) -> list[Timing]:
         """Changes that come to the same are replayed once."""
         model, kinds = self._model, self._model.kinds
-        factors = [change.factors(kinds) for change in changes]
+        applied = cache(lambda effect: effect(kinds))
+        factors = [prod(map(applied, one.effects), start=np.ones(len(kinds.ns))) for one in changes]
         for one in factors:
             one[(kinds.ns == 0) & ~np.isnan(one)] = 1
-        distinct = {one.tobytes(): one for one in factors}
-        lengths = (model.ns * one[model.kind] for one in distinct.values())
-        solved = dict(zip(distinct, model.graph.times(lengths), strict=True))
+        different = {one.tobytes(): one for one in factors}
+        solved = dict(zip(different, model.graph.times(list(different.values())), strict=True))
+        time_in = cache(self._time_in)
         timings = []
         for change, factor in zip(changes, factors, strict=True):
-            opened, closed, ends = np.split(
-                solved[factor.tobytes()], len(self._steps) * np.array([1, 2])
-            )
-            steps = closed - opened
+            times, count = solved[factor.tobytes()], len(self._steps)
+            steps, ends = times[count : 2 * count] - times[:count], times[2 * count :]
             for cause in change.overlapped:
-                least_steps, least = self._time_in(cause)
+                least_steps, least = time_in(cause)
                 steps, ends = np.maximum(steps, least_steps), np.maximum(ends, least)
             total = steps.sum() if self._by_step else self._spans(ends).sum()
-            kept = np.where(np.isin(kinds.cause, change.overlapped), 1, np.nan_to_num(factor))
-            causes = np.bincount(kinds.cause, kinds.ns * kept, len(CAUSE_NAMES))
+            left = np.where(among(kinds.cause, change.overlapped), 1, np.fmax(factor, 0))
+            causes = np.bincount(kinds.cause, kinds.ns * left, len(CAUSE_NAMES))
             timings.append(Timing(float(total), steps, causes.astype(float)))
         return timings
 
@@ -131,31 +133,34 @@ class Stretch:
     def _time_in(self, cause: int) -> tuple[Floats, Floats]:
         """For each step, and for each GPU."""
         kinds = self._model.kinds
-        own = pl.DataFrame({"rank": kinds.rank, "step": kinds.step, "ns": kinds.ns.clip(0)})
-        own = own.filter(kinds.cause == cause).group_by("rank", "step").sum()
-        by_step = self.steps.join(own, ["rank", "step"], "left", maintain_order="left")
-        by_rank = np.bincount(ints(own, "rank"), own["ns"].to_numpy(), self._ranks.max() + 1)
-        return by_step["ns"].fill_null(0).to_numpy(), by_rank[self._ranks[self._used]].astype(float)
+        own = kinds.cause == cause
+        rank, ns = kinds.rank[own], kinds.ns[own].clip(0)
+        steps = _step_key(self._ranks[ints(self._steps, "worker")], ints(self._steps, "step"))
+        by_step = np.bincount(
+            places_in(steps, _step_key(rank, kinds.step[own])) + 1, ns, len(steps) + 1
+        )
+        by_rank = np.bincount(rank, ns, self._ranks.max() + 1)
+        return by_step[1:].astype(float), by_rank[self._ranks[self._used]].astype(float)
 
     def _add_marks(self, parts: Parts, index: int) -> pl.DataFrame:
         """Returns the worker's steps, with the marks at which they `opened` and `closed`."""
         low, high = self._ops[index].low, self._ops[index].high
-        start, end = pl.col("start"), pl.col("end")
-        steps = (
-            self._analysis.scope.steps_of(index)
-            .filter(end > low, start < high)
-            .select(
-                *("worker", "step", "selected", start.clip(low), end.clip(None, high)),
-                whole=(start >= low) & (end <= high),
-            )
+        steps = self._analysis.scope.steps_of(index)["worker", "step", "selected", "start", "end"]
+        steps = kept(steps, (ints(steps, "end") > low) & (ints(steps, "start") < high))
+        start, end = ints(steps, "start"), ints(steps, "end")
+        steps = added(
+            steps,
+            start=np.maximum(start, low),
+            end=np.minimum(end, high),
+            whole=(start >= low) & (end <= high),
         )
-        times = np.unique(np.concatenate([[low, high], ints(steps, "start"), ints(steps, "end")]))
+        times = distinct(np.array([low, high]), ints(steps, "start"), ints(steps, "end"))
         marks = parts.chains(times == low, times + self._analysis.job.offset(index))
         self._marks[index] = times, marks
         opened, closed = (
             marks[np.searchsorted(times, ints(steps, one))] for one in ("start", "end")
         )
-        return steps.with_columns(opened=pl.Series(opened), closed=pl.Series(closed))
+        return added(steps, opened=opened, closed=closed)
 
     def _step_ends(self) -> dict[int, Track]:
         """For each team, on the job's clock: the mark of the latest step to end."""
@@ -201,3 +206,7 @@ def _teams(analysis: JobAnalysis) -> Ints:
     return components(
         len(siblings), np.append(worker, everyone), np.append(member[instance], siblings)
     )
+
+
+def _step_key(rank: Ints, step: Ints) -> Ints:
+    return (rank << 32) + step

@@ -12,10 +12,10 @@ from tracelyzer._conclusions.findings.causes import gap_sizes, of_cause
 from tracelyzer._conclusions.findings.kinds import Kind, Option
 from tracelyzer._conclusions.profiler_cost import SLOWED
 from tracelyzer._conclusions.steps import steady
+from tracelyzer._frames import ints
 from tracelyzer._replay.changes import graphed, without_waits
 from tracelyzer._replay.parts import Role
 from tracelyzer._result import Finding
-from tracelyzer._tables import ints
 
 _LAUNCHING = ["cpu.dispatch", "cpu.launch_call"]
 _BETWEEN = [*_LAUNCHING, "cpu.host_code", "cpu.untraced", "cpu.sync"]

@@ -12,9 +12,9 @@ from tracelyzer._conclusions.findings.causes import by_cause, gap_sizes, of_caus
 from tracelyzer._conclusions.findings.kinds import Kind
 from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.tables import CAUSE, RunTables
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import gpu_model
 from tracelyzer._result import Finding
-from tracelyzer._tables import ints
 
 _COPIES = ["memory.host_to_device", "memory.device_to_host"]
 _CONTROL_BYTES = 64 << 10

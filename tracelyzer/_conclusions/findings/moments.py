@@ -4,8 +4,9 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
+from tracelyzer._arrays import NONE
 from tracelyzer._conclusions.run import Run
-from tracelyzer._intervals import NONE, union
+from tracelyzer._intervals import union
 from tracelyzer._knowledge import CODE
 from tracelyzer._ranks.timeline import WAIT
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from tracelyzer._arrays import NONE, Floats
 from tracelyzer._conclusions.findings.case import Case
 from tracelyzer._conclusions.run import by_category, by_cause
 from tracelyzer._conclusions.steps import representative
-from tracelyzer._intervals import NONE, Floats
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import WORK
 from tracelyzer._options import PHASES
 from tracelyzer._replay import Replays, replay
 from tracelyzer._replay.changes import Change
 from tracelyzer._result import MOST_SPEEDUP
-from tracelyzer._tables import ints
 
 UNCHANGED = Change()
 

@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result, _text
+from tracelyzer._arrays import Ints
 from tracelyzer._conclusions.hosts.joining import Joined
 from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.steps import steady
 from tracelyzer._conclusions.timeline.events import Source, sources
 from tracelyzer._conclusions.timeline.lanes import LanePacker, main_threads, without_brief_launches
 from tracelyzer._conclusions.timeline.thinning import thin, within_reach
-from tracelyzer._intervals import Ints
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import CAUSE_NAMES
-from tracelyzer._tables import ints
 
 MOST_EVENTS = 2_400_000
 MOST_SPANS = 300_000
@@ -30,6 +30,7 @@ _UNROUNDED_OPS = 100_000
 _ROUNDED_TICK_NS = 100
 _LEAST_WEIGHT = 1000
 _LEAST_QUOTA = 200
+_NO_WAITS = pl.DataFrame(schema=dict.fromkeys(["start", "end", "share"], pl.Int64))
 
 
 @dataclass(frozen=True)
@@ -113,8 +114,9 @@ def _typical_step(run: Run, steps: pl.DataFrame) -> list[int]:
 def _core_waits(source: Source, hosts: Joined) -> pl.DataFrame:
     """Each sample in which the launching thread waited for a core, with its `share` in 1,000."""
     wait = None if source.rank is None else hosts.waits.get(source.rank)
-    schema = {"start": pl.Int64, "end": pl.Int64, "share": pl.Float64}
-    ticks = pl.DataFrame(wait.ticks if wait else [], schema, orient="row")
+    if not wait:
+        return _NO_WAITS
+    ticks = pl.DataFrame(wait.ticks, {**_NO_WAITS.schema, "share": pl.Float64}, orient="row")
     return ticks.select(
         *(
             pl.Series(edge, source.shift.apply(ints(ticks, edge).clip(*source.extent)))

@@ -7,19 +7,50 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from tracelyzer._arrays import NONE, Bools, Ints, chosen_by, distinct, run_numbers
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._intervals import NONE, Ints, Track, distinct, enclosing
+from tracelyzer._frames import (
+    added,
+    flags,
+    frame,
+    holds,
+    ints,
+    joined,
+    kept,
+    taken,
+    without,
+)
+from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE
 from tracelyzer._process.collectives import MAY_SYNCHRONISE
-from tracelyzer._process.store import Table, joined
+from tracelyzer._process.store import Table
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks.attendance import Attendance
 from tracelyzer._ranks.pairing import Shift
-from tracelyzer._tables import ints, looked_up
+from tracelyzer._stacks import nested_ends, outermost_first
 
 _TIMES = ["start", "end"]
-_COLLECTIVE = dict.fromkeys(
-    ["instance", "members", "complete", "late_rank", "wait", "unexplained", "cause"], pl.Int64
+_OF_OPS = [
+    *_TIMES,
+    "stream",
+    "thread",
+    "name",
+    "class",
+    "route",
+    "correlation",
+    "launch_start",
+    "kind",
+]
+_COLLECTIVE = ["instance", "members", "complete", "late_rank", "wait", "unexplained", "cause"]
+_STEP_NAME = (
+    pl.concat_str(
+        pl.format("Step {}", "step"),
+        pl.when(pl.col("phase") != "unknown").then("phase"),
+        separator=", ",
+        ignore_nulls=True,
+    )
+    .cast(pl.Categorical)
+    .alias("name")
 )
 
 
@@ -47,8 +78,10 @@ class Events:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def on_threads(self, threads: list[int]) -> Self:
-        mine = pl.col("thread").is_in(threads)
-        return replace(self, spans=self.spans.filter(mine), calls=self.calls.filter(mine))
+        spans, calls = (
+            kept(one, np.isin(ints(one, "thread"), threads)) for one in (self.spans, self.calls)
+        )
+        return replace(self, spans=spans, calls=calls)
 
 
 @dataclass(frozen=True)
@@ -99,57 +132,56 @@ class Source:
         """Takes the causes. Of operations, calls and spans, only those where `near` speaks."""
         store, (start, end) = self.process.store, self.extent
 
-        def wanted(table: pl.DataFrame) -> pl.Series:
+        def wanted(table: pl.DataFrame) -> Bools:
             if near is None:
-                return pl.Series([True])
+                return np.ones(len(table), np.bool_)
             first, last = (self.shift.apply(ints(table, edge)) for edge in _TIMES)
-            return pl.Series(near.covered(first - 1, last + 1) > 0)
+            return near.covered(first - 1, last + 1) > 0
+
+        def called(part: pl.DataFrame) -> pl.DataFrame:
+            correlation = ints(part, "correlation")
+            is_launch = np.isin(correlation, ints(ops, "correlation")) & (correlation != NONE)
+            return kept(part, ((ints(part, "end") >= start) & wanted(part)) | is_launch)
 
         collectives = self._collectives()
-        ops = self._ops(collectives.filter(~pl.col("on_host")), wanted)
-        first_launch = int(
-            ints(ops[["launch_start"]].drop_nulls(), "launch_start").min(initial=start)
+        on_host = flags(collectives, "on_host")
+        ops = self._ops(kept(collectives[_COLLECTIVE], ~on_host), wanted)
+        first_launch = ints(ops, "launch_start")[ints(ops, "thread") != NONE].min(initial=start)
+        columns = [*_TIMES, "thread", "name", "correlation", "launched"]
+        calls = joined(map(called, store.parts("calls", int(first_launch), end, None, columns)))
+        spans = joined(
+            kept(part, wanted(part) & (ints(part, "thread") != NONE))
+            for part in store.parts("spans", start, end)
         )
-        is_launch = pl.col("correlation").is_in(ops["correlation"].implode())
-        calls = joined(
-            part.filter(((pl.col("end") >= start) & wanted(part)) | is_launch)
-            for part in store.parts("calls", min(first_launch, start), end)
-        )
-        spans = joined(part.filter(wanted(part)) for part in store.parts("spans", start, end))
+        hosted = kept(collectives, on_host & self._inside(collectives))
         tables = {
             "steps": self._steps(),
-            "spans": spans.drop_nulls("thread").with_columns(pl.col("thread").cast(pl.Int64)),
-            "calls": calls.select(*_TIMES, "thread", "name", "correlation", "launched"),
-            "host_collectives": collectives.filter("on_host", self._inside).drop("on_host"),
-            "ops": ops.drop("launch_start"),
+            "spans": added(spans, thread=ints(spans, "thread")),
+            "calls": calls,
+            "host_collectives": without(hosted, "on_host"),
+            "ops": without(ops, "launch_start"),
         }
         return Events(
             cpu=cpu, gpu=gpu, **{name: self._aligned(one) for name, one in tables.items()}
         )
 
-    @property
-    def _inside(self) -> pl.Expr:
-        return (pl.col("end") >= self.extent[0]) & (pl.col("start") <= self.extent[1])
+    def _inside(self, table: pl.DataFrame) -> Bools:
+        return (ints(table, "end") >= self.extent[0]) & (ints(table, "start") <= self.extent[1])
 
     def _aligned(self, table: pl.DataFrame) -> pl.DataFrame:
-        return table.with_columns(
-            pl.Series(edge, self.shift.apply(ints(table, edge))) for edge in _TIMES
-        )
+        return added(table, **{edge: self.shift.apply(ints(table, edge)) for edge in _TIMES})
 
-    def _ops(
-        self, collectives: pl.DataFrame, wanted: Callable[[pl.DataFrame], pl.Series]
-    ) -> pl.DataFrame:
-        parts, earlier = [], 0
-        for ops in self.process.store.parts("gpu_ops", *self.process.recorded, self.device):
-            numbered = ops.select(
-                *(*_TIMES, "stream", "thread", "name", "class", "route"),
-                *("correlation", "launch_start"),
-                number=pl.when(MAY_SYNCHRONISE).then(MAY_SYNCHRONISE.cum_sum() - 1 + earlier),
-            )
-            earlier += numbered["number"].count()
-            parts.append(numbered.filter(self._inside, wanted(ops)))
-        ops, facts = joined(parts), collectives.select(*_COLLECTIVE).with_row_index("number")
-        return ops.hstack(looked_up(ops, "number", facts)).drop("number")
+    def _ops(self, facts: pl.DataFrame, wanted: Callable[[pl.DataFrame], Bools]) -> pl.DataFrame:
+        """`facts` are those of the GPU's collectives."""
+        parts, numbers, earlier = [], [], 0
+        store = self.process.store
+        for ops in store.parts("gpu_ops", *self.process.recorded, self.device, _OF_OPS):
+            shared, chosen = holds(ops, MAY_SYNCHRONISE), self._inside(ops) & wanted(ops)
+            numbers.append(np.where(shared, shared.cumsum() - 1 + earlier, len(facts))[chosen])
+            earlier += int(shared.sum())
+            parts.append(kept(without(ops, "kind"), chosen))
+        facts = facts.vstack(facts.clear(1)).rechunk()
+        return joined(parts).hstack(taken(facts, np.concatenate(numbers)))
 
     def _collectives(self) -> pl.DataFrame:
         analysis = self.job.analysis
@@ -169,9 +201,10 @@ class Source:
             "cause": analysis.blame.leading_cause[rows],
         }
         # A graph that no other rank shares is no collective.
-        shared = ~table["opaque"] | (table["size"] > 1)
-        known = pl.DataFrame(facts, _COLLECTIVE).select(pl.when(shared).then(pl.all()))
-        return table.select(*_TIMES, "name", "on_host").hstack(known)
+        known = frame(**facts)
+        if not (shared := ~flags(table, "opaque") | (ints(table, "size") > 1)).all():
+            known = known.select(pl.when(pl.Series(shared)).then(pl.all()))
+        return table[*_TIMES, "name", "on_host"].hstack(known)
 
     def _causes(self, table: Table | None) -> pl.DataFrame:
         track = Track.constant(NONE)
@@ -183,36 +216,31 @@ class Source:
             seen = (track.values < FIRST_COLLECTIVE) & (track.values != CODE["cpu.untraced"])
             track = Track(track.times, np.where(seen, track.values, NONE))
         pieces = track.between(*self.extent)
-        rows = pl.DataFrame({"start": pieces.start, "end": pieces.end, "cause": pieces.value})
-        return rows.filter(pieces.value != NONE)
+        start, end, cause = chosen_by(pieces.value != NONE, pieces.start, pieces.end, pieces.value)
+        return frame(start=start, end=end, cause=cause)
 
     def _steps(self) -> pl.DataFrame:
         steps = self.job.analysis.scope.steps_of(NONE if self.index is None else self.index)
-        phase = pl.when(pl.col("phase") != "unknown").then(pl.col("phase").cast(pl.String))
-        name = pl.concat_str(pl.format("Step {}", "step"), phase, separator=", ", ignore_nulls=True)
-        return steps.filter(self._inside).select(*_TIMES, name=name)
+        return kept(steps.select(*_TIMES, _STEP_NAME), self._inside(steps))
 
 
-def outermost_first(spans: pl.DataFrame, *then: str) -> pl.DataFrame:
-    """Sorted by start, then the longest first. Only the few that start together are compared."""
-    order = np.argsort(ints(spans, "start"), kind="stable")
-    if len(ties := np.flatnonzero(np.diff(ints(spans, "start")[order]) == 0)):
-        tied = distinct(ties, ties + 1)
-        keys = pl.arg_sort_by("start", -pl.col("end"), *then)
-        order[tied] = order[tied][spans[order[tied]].select(keys).to_series().to_numpy()]
-    return spans[order]
+def stack_order(spans: pl.DataFrame, rows: Ints, end: Ints, *then: str) -> Ints:
+    """The rows by start, and then the longest first. `end` is that of every span."""
+    start = ints(spans, "start")
+    if (order := outermost_first(start[rows], end[rows])) is not None:
+        rows = rows[order]
+    alike = run_numbers(start[rows], end[rows])
+    if len(ties := (alike[1:] == alike[:-1]).nonzero()[0]):
+        tied, rows = distinct(ties, ties + 1), rows.copy()
+        keys = added(taken(spans[list(then)], rows[tied]), alike=alike[tied], row=rows[tied])
+        rows[tied] = ints(keys.sort("alike", *then, "row"), "row")
+    return rows
 
 
 def nested(spans: pl.DataFrame) -> pl.DataFrame:
     """One thread's spans in order, each made to end with the one around it at the latest."""
-    spans = outermost_first(spans, "name")
-    start, end = ints(spans, "start"), ints(spans, "end").copy()
-    while True:
-        around = enclosing(start, end)
-        crossing = (around != NONE) & (end > end[around])
-        if not crossing.any():
-            return spans.with_columns(pl.Series("end", end))
-        end[crossing] = end[around[crossing]]
+    spans = taken(spans, stack_order(spans, np.arange(len(spans)), ints(spans, "end"), "name"))
+    return added(spans, end=nested_ends(ints(spans, "start"), ints(spans, "end")))
 
 
 def sources(run: Run) -> list[Source]:

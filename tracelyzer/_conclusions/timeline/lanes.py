@@ -1,18 +1,31 @@
 """Arranges a worker's events in the timeline's lanes, and packs them."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._conclusions.timeline.events import Events, nested, outermost_first
-from tracelyzer._intervals import NONE, Ints
+from tracelyzer._arrays import (
+    NONE,
+    Bools,
+    Ints,
+    among,
+    chosen_by,
+    counts_before,
+    sorting,
+    values_of,
+)
+from tracelyzer._conclusions.timeline.events import Events, stack_order
+from tracelyzer._frames import Coded, added, codes, frame, ints, is_in, kept
 from tracelyzer._knowledge import CODE
 from tracelyzer._packing import COLLECTIVE_COLUMNS, pack
 from tracelyzer._process.names import short_frame
+from tracelyzer._process.spans import LAYERS
 from tracelyzer._ranks.timeline import WAIT
-from tracelyzer._tables import THREAD_STATES, ints, looked_up
+from tracelyzer._stacks import nested_ends
+from tracelyzer._tables import THREAD_STATES
 from tracelyzer._text import count, shortened
 
 _COMPUTE, _COLLECTIVE, _MEMORY, _PEER_COPY = range(4)
@@ -21,8 +34,12 @@ _STREAMS = 4
 _DEEPEST = 96
 _BRIEF_CALL_NS = 50_000
 _NAME_BYTES = 500_000
+_SHORT = short_frame(pl.col("name"))
+_FACTS = COLLECTIVE_COLUMNS[1:]
 _LEFT_OUT = "(name left out)"
-_Lane = tuple[_result.LaneKind, str, pl.DataFrame]
+_STATES = [LAYERS[name] for name in THREAD_STATES]
+_Rows = dict[str, Ints]
+_Lane = tuple[_result.LaneKind, str, _Rows]
 
 
 class Names:
@@ -32,21 +49,23 @@ class Names:
         self.numbers = {_LEFT_OUT: 0}
         self.overflowed = False
         self._bytes = 0
+        self._by_name: dict[str, int] = {}
 
-    def number(self, table: pl.DataFrame, shorten_paths: bool = False) -> pl.Series:
-        name = pl.col("name")
-        distinct = (
-            table.group_by("name")
-            .agg(ns=(pl.col("end") - pl.col("start")).cast(pl.Float64).sum().round())
-            .with_columns(text=short_frame(name) if shorten_paths else name.cast(pl.String))
-            .sort(-pl.col("ns"), "text")
-        )
-        numbers = pl.Series("number", map(self._number, distinct["text"]), pl.Int64)
-        known = distinct.select("name").with_columns(numbers)
-        return looked_up(table, "name", known)["number"].fill_null(0)
+    def number(self, table: pl.DataFrame, shorten_paths: bool = False) -> Ints:
+        if not len(table):
+            return np.zeros(0, np.int64)
+        coded = Coded.of(table["name"])
+        names = coded.names[:-1].cast(pl.String).to_list()
+        if new := [at for at, name in enumerate(names) if name not in self._by_name]:
+            time = np.bincount(coded.index, ints(table, "end") - ints(table, "start"))[new]
+            texts = coded.names[new].to_frame("name")
+            texts = texts.select(_SHORT) if shorten_paths else texts
+            for _, text, at in sorted(zip(-time, texts.to_series().to_list(), new, strict=True)):
+                self._by_name[names[at]] = self._number(text)
+        return np.array([*map(self._by_name.__getitem__, names), 0])[coded.index]
 
-    def _number(self, name: str | None) -> int:
-        name = shortened(name or "")
+    def _number(self, name: str) -> int:
+        name = shortened(name)
         if name not in self.numbers:
             if self._bytes > _NAME_BYTES:
                 self.overflowed = True
@@ -58,12 +77,10 @@ class Names:
 
 def main_threads(events: Events) -> list[int]:
     """Those that launch most, or without launches those that do most."""
-    launching = events.ops["thread"].drop_nulls()
-    threads = (
-        launching if len(launching) else pl.concat([events.spans["thread"], events.calls["thread"]])
-    )
-    counts = threads.drop_nulls().value_counts().sort("count", "thread", descending=[True, False])
-    return counts["thread"].head(_THREADS).to_list()
+    if ((threads := ints(events.ops, "thread")) == NONE).all():
+        threads = np.append(ints(events.spans, "thread"), ints(events.calls, "thread"))
+    found, counts = np.unique(threads[threads != NONE], return_counts=True)
+    return list(found[np.argsort(-counts, kind="stable")[:_THREADS]].tolist())
 
 
 class LanePacker:
@@ -76,14 +93,14 @@ class LanePacker:
         self, events: Events, threads: list[int], core_waits: pl.DataFrame
     ) -> tuple[list[_result.Lane], _result.Packed, _result.Packed]:
         """The lanes, their events one after another, and the collectives among those."""
-        lanes = [lane for lane in self._lanes(events, threads, core_waits) if len(lane[2])]
+        lanes = [lane for lane in self._lanes(events, threads, core_waits) if _size(lane[2])]
         start, end, label, style = (
             _column(lanes, name, 0) for name in ("start", "end", "label", "style")
         )
         start, end = self._ticks(start), self._ticks(end)
         link = np.diff(_links(lanes), prepend=0)
         packed = pack([start - np.append(0, end)[:-1], end - start, label, style, link])
-        described = [_result.Lane(kind, name, len(table)) for kind, name, table in lanes]
+        described = [_result.Lane(kind, name, _size(table)) for kind, name, table in lanes]
         return described, packed, self._collectives(lanes)
 
     def _ticks(self, times: Ints) -> Ints:
@@ -92,7 +109,7 @@ class LanePacker:
     def _collectives(self, lanes: list[_Lane]) -> _result.Packed:
         rows = np.flatnonzero(_column(lanes, "instance", NONE) != NONE)
         known = [
-            (kind, name, table.drop_nulls("instance"))
+            (kind, name, _part(table, table["instance"] != NONE))
             for kind, name, table in lanes
             if "instance" in table
         ]
@@ -108,30 +125,44 @@ class LanePacker:
     ) -> Iterator[_Lane]:
         yield "steps", "Steps", self._named(events.steps)
         yield "cpu", "CPU", _causes(events.cpu)
-        yield "core", "No core", _causes(core_waits.with_columns(cause=CODE["cpu.descheduled"]))
-        spans, calls = self._spans(events.spans), self._named(events.calls)
+        waiting = np.full(len(core_waits), CODE["cpu.descheduled"])
+        yield "core", "No core", _causes(added(core_waits, cause=waiting))
+        layer, label = codes(events.spans, "layer"), np.zeros(len(events.spans), np.int64)
+        is_code, is_shown = ~among(layer, _STATES), layer != LAYERS["off_core"]
+        spans = events.spans["start", "end", "name"]
+        label[is_code] = 2 * self.code.number(kept(spans, is_code), shorten_paths=True) + 1
+        label[is_shown & ~is_code] = 2 * self.system.number(kept(spans, is_shown & ~is_code))
+        calls = self._named(events.calls, "correlation")
         for thread in threads:
             of_thread = f"Thread {thread}" if len(threads) > 1 else None
-            for level in _levels(spans.filter(thread=thread)):
+            own = is_shown & (ints(events.spans, "thread") == thread)
+            for level in _levels(events.spans, np.where(own, layer, NONE), label):
                 yield "stack", of_thread or "Stack", level
-            yield (
-                "calls",
-                of_thread or "Calls",
-                calls.filter(thread=thread).sort("start", "end", "label"),
-            )
-        hosted = self._named(events.host_collectives).with_columns(style=_COLLECTIVE)
-        yield "host_collectives", "Collectives", hosted
+            called = _part(calls, ints(events.calls, "thread") == thread)
+            yield "calls", of_thread or "Calls", _in_order(called, "label")
+        hosted = self._named(events.host_collectives, *_FACTS)
+        style = np.full(_size(hosted), _COLLECTIVE)
+        yield "host_collectives", "Collectives", hosted | {"style": style}
         yield "gpu", "GPU", _causes(events.gpu)
-        yield from _streams(self._named(events.ops))
+        ops = self._named(events.ops, "correlation", "stream", *_FACTS)
+        yield from _streams(ops | {"style": _styles(events.ops)})
 
-    def _named(self, table: pl.DataFrame) -> pl.DataFrame:
-        return table.with_columns(label=2 * self.system.number(table))
+    def _named(self, table: pl.DataFrame, *more: str) -> _Rows:
+        rows = {name: ints(table, name) for name in ("start", "end", *more)}
+        return rows | {"label": 2 * self.system.number(table)}
 
-    def _spans(self, spans: pl.DataFrame) -> pl.DataFrame:
-        is_state = pl.col("layer").is_in(THREAD_STATES)
-        code = spans.filter(~is_state)
-        code = code.with_columns(label=2 * self.code.number(code, shorten_paths=True) + 1)
-        return pl.concat([code, self._named(spans.filter(is_state, pl.col("layer") != "off_core"))])
+
+def _size(rows: _Rows) -> int:
+    return len(rows["start"])
+
+
+def _part(rows: _Rows, chosen: Bools) -> _Rows:
+    return dict(zip(rows, chosen_by(chosen, *rows.values()), strict=True))
+
+
+def _in_order(rows: _Rows, *then: str) -> _Rows:
+    order = sorting(*(rows[name] for name in ("start", "end", *then)))
+    return rows if order is None else {name: column[order] for name, column in rows.items()}
 
 
 def without_brief_launches(cpu: pl.DataFrame) -> pl.DataFrame:
@@ -142,68 +173,66 @@ def without_brief_launches(cpu: pl.DataFrame) -> pl.DataFrame:
     rows = np.flatnonzero(stands)
     opens = rows[apart[rows] | (cause[rows] != np.roll(cause[rows], 1))]
     lasts = np.append(opens[1:], len(end))[: len(opens)] - 1
-    return pl.DataFrame({"start": start[opens], "end": end[lasts], "cause": cause[opens]})
+    return frame(start=start[opens], end=end[lasts], cause=cause[opens])
 
 
-def _levels(spans: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """The rows of one thread's stack. Annotations begin and end inside frames, so they stand apart.
+def _levels(spans: pl.DataFrame, layer: Ints, label: Ints) -> Iterator[_Rows]:
+    """The rows of one thread's stack, whose spans have a `layer`.
 
-    The profiler misses the return of some built-in calls, which then outlast their callers.
+    Annotations begin and end inside frames, so they stand apart. The profiler misses the return of
+    some built-in calls, which then outlast their callers.
     """
-    annotations, frames = (spans.filter(layer=layer) for layer in ("annotation", "python"))
-    others = spans.filter(~pl.col("layer").is_in(["annotation", "python"]))
-    for stack in (annotations, pl.concat([nested(frames), others])):
-        stack = _depths(stack).filter(pl.col("depth") < _DEEPEST)
-        levels = stack["start", "end", "label", "depth"].partition_by("depth", as_dict=True)
-        yield from (levels[depth] for depth in sorted(levels))
+    start, end = ints(spans, "start"), ints(spans, "end").copy()
+    frames = stack_order(spans, np.flatnonzero(layer == LAYERS["python"]), end, "name")
+    end[frames] = nested_ends(start[frames], end[frames])
+    is_annotation, lasting = layer == LAYERS["annotation"], (layer != NONE) & (end > start)
+    for chosen in (is_annotation, ~is_annotation):
+        rows = stack_order(spans, np.flatnonzero(chosen & lasting), end, "layer", "name")
+        depth = np.arange(len(rows)) - counts_before(np.sort(end[rows]), start[rows], "right")
+        depth = np.minimum(depth, _DEEPEST).astype(np.uint8)
+        rows = rows[depth.argsort(kind="stable")]
+        columns = {"start": start[rows], "end": end[rows], "label": label[rows]}
+        for low, high in pairwise([0, *np.bincount(depth)[:_DEEPEST].cumsum().tolist()]):
+            yield {name: column[low:high] for name, column in columns.items()}
 
 
-def _depths(spans: pl.DataFrame) -> pl.DataFrame:
-    """One thread's spans in order, with the `depth` of those that are open at each one's start."""
-    spans = outermost_first(spans.filter(pl.col("end") > pl.col("start")), "layer", "name")
-    closed = np.searchsorted(np.sort(ints(spans, "end")), ints(spans, "start"), side="right")
-    return spans.with_columns(depth=pl.Series(np.arange(len(spans)) - closed))
+def _causes(table: pl.DataFrame) -> _Rows:
+    style, label = np.divmod(ints(table, "cause"), WAIT)
+    rows = {name: ints(table, name) for name in ("start", "end", "share")}
+    return rows | {"label": label, "style": style}
 
 
-def _causes(table: pl.DataFrame) -> pl.DataFrame:
-    return table.select(
-        "start", "end", "share", label=pl.col("cause") % WAIT, style=pl.col("cause") // WAIT
-    )
+def _styles(ops: pl.DataFrame) -> Ints:
+    conditions = {
+        _COLLECTIVE: is_in(ops, "class", "collective"),
+        _PEER_COPY: is_in(ops, "route", "peer"),
+        _COMPUTE: is_in(ops, "class", "compute"),
+    }
+    return np.select(list(conditions.values()), list(conditions), _MEMORY)
 
 
-def _streams(ops: pl.DataFrame) -> Iterator[_Lane]:
+def _streams(ops: _Rows) -> Iterator[_Lane]:
     """Graphs can use hundreds of streams, so all but the busiest share a lane."""
-    style = (
-        pl.when(pl.col("class") == "collective")
-        .then(_COLLECTIVE)
-        .when(pl.col("route") == "peer")
-        .then(_PEER_COPY)
-        .when(pl.col("class") == "compute")
-        .then(_COMPUTE)
-        .otherwise(_MEMORY)
-    )
-    ops = ops.with_columns(pl.col("stream").fill_null(NONE), style=style)
-    ops = ops.sort("start", "end", "stream", "label")
-    busy = ops.group_by("stream").agg(ns=(pl.col("end") - pl.col("start")).sum())
-    busiest = busy.sort(-pl.col("ns"), "stream")["stream"].to_list()
+    ops = _in_order(ops, "stream", "label")
+    streams = np.array(values_of(ops["stream"]), np.int64)
+    busy = np.bincount(streams.searchsorted(ops["stream"]), ops["end"] - ops["start"])
+    busiest = streams[np.argsort(-busy, kind="stable")].tolist()
     own = busiest if len(busiest) <= _STREAMS else busiest[: _STREAMS - 1]
     for stream in sorted(own):
-        yield "stream", f"Stream {stream}", ops.filter(stream=stream)
-    rest = ops.filter(~pl.col("stream").is_in(own))
-    yield "stream", count(len(busiest) - len(own), "stream"), rest
+        yield "stream", f"Stream {stream}", _part(ops, ops["stream"] == stream)
+    if others := len(busiest) - len(own):
+        yield "stream", count(others, "stream"), _part(ops, ~np.isin(ops["stream"], own))
 
 
 def _column(lanes: list[_Lane], name: str, absent: int) -> Ints:
     """Of all the lanes, one after another."""
-    parts = (
-        ints(table, name) if name in table else np.full(len(table), absent) for *_, table in lanes
-    )
+    parts = (table[name] if name in table else np.full(_size(table), absent) for *_, table in lanes)
     return np.concatenate([np.zeros(0, np.int64), *parts])
 
 
 def _links(lanes: list[_Lane]) -> Ints:
     """For an operation, one more than its launch's place among the events. For a bin, its share."""
-    sizes, link = [len(table) for *_, table in lanes], _column(lanes, "share", 0)
+    sizes, link = [_size(table) for *_, table in lanes], _column(lanes, "share", 0)
     correlation = _column(lanes, "correlation", NONE)
     calls, ops = (
         np.flatnonzero(
@@ -214,8 +243,6 @@ def _links(lanes: list[_Lane]) -> Ints:
     )
     calls = calls[np.argsort(correlation[calls], kind="stable")]
     if len(calls):
-        launch = calls[
-            np.searchsorted(correlation[calls], correlation[ops]).clip(max=len(calls) - 1)
-        ]
+        launch = calls[counts_before(correlation[calls], correlation[ops]).clip(max=len(calls) - 1)]
         link[ops] = np.where(correlation[launch] == correlation[ops], launch + 1, 0)
     return link

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from tracelyzer._arrays import NONE, Bools, Ints, counts_before, prepended
 from tracelyzer._conclusions.timeline.events import Events
-from tracelyzer._intervals import NONE, Ints, Track, union
-from tracelyzer._tables import ints
+from tracelyzer._frames import added, constant, frame, ints, kept
+from tracelyzer._intervals import Track, union
 
 WHOLE = 1000
 """A bin's causes have shares of this. An exact event has the share 0."""
@@ -72,34 +73,35 @@ def _around(
 
 
 def _distance(times: Ints, anchors: Ints) -> Ints:
-    after = np.searchsorted(anchors, times).clip(0, len(anchors) - 1)
-    nearest: Ints = np.abs(times - anchors[[after, np.maximum(after - 1, 0)]]).min(axis=0)
+    after = counts_before(anchors, times)
+    later, earlier = np.append(anchors, anchors[-1]), prepended(anchors[0], anchors)
+    nearest: Ints = np.minimum(np.abs(later[after] - times), np.abs(times - earlier[after]))
     return nearest
 
 
 def _within(events: Events, low: Ints, high: Ints, bins: Ints, quota: int) -> Events:
-    def touching(table: pl.DataFrame) -> pl.Series:
-        begun = np.searchsorted(low, ints(table, "end"), side="right")
-        return pl.Series(begun > np.searchsorted(high, ints(table, "start")))
+    def touching(table: pl.DataFrame) -> Bools:
+        begun = counts_before(low, ints(table, "end"), "right")
+        return begun > counts_before(high, ints(table, "start"))
 
-    def kept(table: pl.DataFrame) -> pl.DataFrame:
-        return table.filter(touching(table)).head(quota)  # any number can share one instant
+    def near(table: pl.DataFrame) -> pl.DataFrame:
+        return kept(table, touching(table)).head(quota)  # any number can share one instant
 
-    ops = kept(events.ops)
+    ops = near(events.ops)
     launched = events.calls["correlation"].is_in(ops["correlation"].implode()).fill_null(False)
     return Events(
-        steps=events.steps if 10 * len(events.steps) < quota else kept(events.steps),
+        steps=events.steps if 10 * len(events.steps) < quota else near(events.steps),
         cpu=_binned(events.cpu, low, high, bins),
-        spans=events.spans.filter(touching(events.spans)),
-        calls=events.calls.filter(touching(events.calls) | launched).head(2 * quota),
-        host_collectives=kept(events.host_collectives),
+        spans=kept(events.spans, touching(events.spans)),
+        calls=kept(events.calls, touching(events.calls) | launched.to_numpy()).head(2 * quota),
+        host_collectives=near(events.host_collectives),
         gpu=_binned(events.gpu, low, high, bins),
         ops=ops,
     )
 
 
 def _exact(causes: pl.DataFrame) -> pl.DataFrame:
-    return causes.with_columns(share=pl.lit(0, pl.Int64))
+    return added(causes, share=constant(0, pl.Int64, len(causes)))
 
 
 def _binned(causes: pl.DataFrame, low: Ints, high: Ints, bins: Ints) -> pl.DataFrame:
@@ -107,13 +109,15 @@ def _binned(causes: pl.DataFrame, low: Ints, high: Ints, bins: Ints) -> pl.DataF
     edges = np.unique(np.concatenate([bins, low, high]))
     outside = Track.of(low, high, 1).at(edges[:-1]) == NONE
     start, end = edges[:-1][outside], edges[1:][outside]
-    sums, kept = [], []
+    sums, exacts = [], []
     for part in causes.iter_slices(_CAUSES_AT_ONCE) if len(causes) else [causes]:
         track = Track.of(ints(part, "start"), ints(part, "end"), ints(part, "cause"))
         pieces, exact = track.cut(start, end), track.cut(low, high)
-        columns = {"bin": pieces.source, "cause": pieces.value, "ns": pieces.end - pieces.start}
-        sums.append(pl.DataFrame(columns).group_by("bin", "cause").sum())
-        kept.append(pl.DataFrame({"start": exact.start, "end": exact.end, "cause": exact.value}))
+        width = pieces.value.max(initial=0) + 2
+        ns = np.bincount(pieces.source * width + pieces.value + 1, pieces.end - pieces.start)
+        place, cause = np.divmod(found := ns.nonzero()[0], width)
+        sums.append(frame(bin=place, cause=cause - 1, ns=ns[found].astype(np.int64)))
+        exacts.append(pl.DataFrame({"start": exact.start, "end": exact.end, "cause": exact.value}))
     shares = (
         pl.concat(sums)
         .select(
@@ -128,7 +132,7 @@ def _binned(causes: pl.DataFrame, low: Ints, high: Ints, bins: Ints) -> pl.DataF
         .filter(pl.col("share") > 0)
         .select("start", "end", "cause", pl.col("share").cast(pl.Int64))
     )
-    rows = pl.concat([_exact(pl.concat(kept)), shares])
+    rows = pl.concat([_exact(pl.concat(exacts)), shares])
     return rows.filter(pl.col("cause") != NONE).sort("start", "cause")
 
 
@@ -143,4 +147,4 @@ def _spans(spans: pl.DataFrame, anchors: Ints, quota: int) -> tuple[pl.DataFrame
     keep = (away < np.partition(away, half)[half]) | (
         start - end < np.partition(start - end, half)[half]
     )
-    return spans.filter(keep), int((end - start)[~keep].max())
+    return kept(spans, keep), int((end - start)[~keep].max())

@@ -8,7 +8,9 @@ from typing import cast
 
 import polars as pl
 
+from tracelyzer._arrays import NONE
 from tracelyzer._errors import NotATraceError, TraceError
+from tracelyzer._frames import added, ints
 from tracelyzer._importers.content import Readable
 from tracelyzer._importers.json_pieces import PIECE_BYTES, Document, documents
 from tracelyzer._importers.kineto.events import Event, EventColumns
@@ -19,9 +21,8 @@ from tracelyzer._importers.kineto.processes import build_process, describe
 from tracelyzer._importers.kineto.sharing import Sharing
 from tracelyzer._importers.kineto.signatures import Role
 from tracelyzer._importers.source import Source
-from tracelyzer._intervals import NONE
 from tracelyzer._limits import Limits
-from tracelyzer._tables import Damage, Process, ints
+from tracelyzer._tables import Damage, Process
 from tracelyzer._workers import Workers
 
 _ALONE = nullcontext()
@@ -60,6 +61,7 @@ def read_kineto(
 
 def _collect(document: Document[Event], sharing: Sharing | None) -> EventColumns:
     columns = EventColumns()
+    document.skim = columns.skim
     for events in document:
         if document.is_bare and events and not (columns.role_counts.any() or events[0].ph):
             raise NotATraceError("is not a list of trace events")
@@ -121,7 +123,7 @@ def _put_on_wall_clock(tables: dict[str, pl.DataFrame], base: int, dropped: Coun
         before, tables[name] = len(tables[name]), tables[name].filter(timed)
         dropped["without a time"] += (before - len(tables[name])) * (name in _WORK)
     for name, edge in product(earliest, ("start", "end")):
-        tables[name] = tables[name].with_columns(tables[name][edge] + base)
+        tables[name] = added(tables[name], **{edge: tables[name][edge] + base})
 
 
 def _is_closed(raw: dict[str, pl.DataFrame]) -> bool:

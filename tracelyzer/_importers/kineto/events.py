@@ -4,23 +4,17 @@ Nearly all events are Python frames and operators, whose arguments are never dec
 is reduced to two times and the number of its signature: all that it shares with others like it.
 """
 
-from array import array
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import polars as pl
-from msgspec.structs import astuple
-from numpy.typing import NDArray
 
-from tracelyzer._importers.json_repair import repaired_value
+from tracelyzer._arrays import NONE, Floats, Ints
+from tracelyzer._frames import conform
+from tracelyzer._importers.kineto.arguments import Columns, Fields, Table
 from tracelyzer._importers.kineto.signatures import Id, Role, Signature, Signatures
-from tracelyzer._importers.numbers import integer
-from tracelyzer._intervals import NONE, Ints
-from tracelyzer._tables import conform, nulls
+from tracelyzer._importers.kineto.skimming import Skimmed, Skimmer
 
 
 class Event(msgspec.Struct, gc=False):
@@ -34,10 +28,7 @@ class Event(msgspec.Struct, gc=False):
     args: msgspec.Raw = msgspec.Raw(b"null")
 
 
-_Fields = dict[str, tuple[str, type]]
-"""Column name to the argument's key and type."""
-
-_COMMS: _Fields = {
+_COMMS: Fields = {
     "external_id": ("External id", int),
     "collective": ("Collective name", str),
     "dtype": ("dtype", str),
@@ -50,111 +41,45 @@ _COMMS: _Fields = {
     "destination": ("Dst Rank", int),
 }
 COMMS_COLUMNS = [name for name in _COMMS if name != "external_id"]
-_SHAPES: _Fields = {
+_SHAPES: Fields = {
     "external_id": ("External id", int),
     "dims": ("Input Dims", list),
     "types": ("Input type", list),
 }
-_CORRELATION: _Fields = {"correlation": ("correlation", int)}
-_PLACE: _Fields = {"device": ("device", int), "stream": ("stream", int), **_CORRELATION}
-_COPY: _Fields = {
+_CORRELATION: Fields = {"correlation": ("correlation", int)}
+_PLACE: Fields = {"device": ("device", int), "stream": ("stream", int), **_CORRELATION}
+_COPY: Fields = {
     "bytes": ("bytes", int),
     "from_device": ("fromDevice", int),
     "to_device": ("toDevice", int),
 }
-_WAIT: _Fields = {
+_WAIT: Fields = {
     "on_stream": ("wait_on_stream", int),
     "on_correlation": ("wait_on_cuda_event_record_corr_id", int),
 }
-_MEMORY: _Fields = {
+_MEMORY: Fields = {
     "device": ("Device Id", int),
     "allocated_bytes": ("Total Allocated", int),
     "reserved_bytes": ("Total Reserved", int),
 }
-_PROCESS_NAME: _Fields = {"label": ("name", str), "rank": ("rank", int)}
+_PROCESS_NAME: Fields = {"label": ("name", str), "rank": ("rank", int)}
 _MAX_MICROSECONDS = 2.3e15  # the year 2042; with a base time added it still fits int64
-_ROWS_A_PART = 1 << 16
-_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-
-
-class _Table:
-    """Collects the events of some roles, with the arguments that matter for them."""
-
-    def __init__(self, roles: list[Role], fields: _Fields) -> None:
-        self.takes = np.isin(np.arange(max(Role) + 1), roles)
-        self._fields = fields
-        arguments = msgspec.defstruct(
-            "Arguments",
-            [(column, object, None) for column in fields],
-            rename={column: key for column, (key, _) in fields.items()},
-            gc=False,
-        )
-        self.repaired = 0
-        self._absent = arguments()
-        self._decoder = msgspec.json.Decoder(list[arguments | None])  # type: ignore[valid-type]
-        self._parts: list[pl.DataFrame] = []
-        self._columns: list[dict[str, NDArray[Any]]] = []
-        self._decoded: list[Any] = []
-        self._rows = 0
-
-    def add(self, events: list[Event], rows: Ints, columns: dict[str, NDArray[Any]]) -> None:
-        if not len(rows) and (self._parts or self._columns):
-            return
-        self._columns.append({name: column[rows] for name, column in columns.items()})
-        self._rows += len(rows)
-        if self._fields:
-            texts = [events[row].args for row in rows.tolist()]
-            try:
-                self._decoded += self._decoder.decode(b"[%b]" % b",".join(texts))
-            except _UNDECODABLE:
-                self._decoded += map(self._one, texts)
-        if self._rows >= _ROWS_A_PART:
-            self._close_part()
-
-    def extend(self, part: pl.DataFrame) -> None:
-        if self._columns:
-            self._close_part()
-        self._parts.append(part)
-
-    def _close_part(self) -> None:
-        part = [
-            pl.Series(name, np.concatenate([one[name] for one in self._columns]))
-            for name in self._columns[0]
-        ]
-        arguments = [self._absent if one is None else one for one in self._decoded]
-        by_field = zip(*map(astuple, arguments), strict=True) if arguments else repeat(())
-        for (name, (_, kind)), values in zip(self._fields.items(), by_field, strict=False):
-            part.append(_column(name, values, kind))
-        self._parts.append(pl.DataFrame(part))
-        self._columns, self._decoded, self._rows = [], [], 0
-
-    def _one(self, text: msgspec.Raw) -> Any:
-        with suppress(*_UNDECODABLE):
-            return self._decoder.decode(b"[%b]" % bytes(text))[0]
-        self.repaired += 1
-        with suppress(*_UNDECODABLE):
-            return self._decoder.decode(msgspec.json.encode([repaired_value(bytes(text))]))[0]
-        return None
-
-    def finish(self) -> pl.DataFrame:
-        if self._columns:
-            self._close_part()
-        parts, self._parts = self._parts, []
-        return pl.concat(parts)
-
-
-def _column(name: str, values: Sequence[object], kind: type) -> pl.Series:
-    dtype, kept = (pl.Int64(), pl.Int64()) if kind is int else (pl.String(), pl.Categorical())
-    if values.count(None) == len(values):
-        return nulls(name, kept, len(values))
-    if kind is list:
-        values = [msgspec.json.encode(one).decode() for one in values]
-    try:
-        return pl.Series(name, values, dtype).cast(kept)
-    except (TypeError, OverflowError, pl.exceptions.PolarsError):  # written as another type
-        convert = integer if kind is int else str
-        values = [None if one is None else convert(one) for one in values]
-        return pl.Series(name, values, dtype).cast(kept)
+_SPANS = [Role.ANNOTATION, Role.OPERATOR, Role.COMMS_OPERATOR, Role.SHAPED_OPERATOR, Role.PYTHON]
+_TABLES: dict[str, tuple[list[Role], Fields]] = {
+    "spans": ([*_SPANS, Role.PROFILER], {}),
+    "windows": ([Role.WINDOW], {}),
+    "calls": ([Role.CALL], _CORRELATION),
+    "gpu_ops": ([Role.KERNEL, Role.COPY, Role.MEMSET], _PLACE | _COPY | _COMMS),
+    "comms": ([Role.COMMS_OPERATOR], _COMMS),
+    "shapes": ([Role.SHAPED_OPERATOR], _SHAPES),
+    "stream_waits": ([Role.STREAM_WAIT], _PLACE | _WAIT),
+    "memory": ([Role.MEMORY], _MEMORY),
+    "names": ([Role.PROCESS_NAME], _PROCESS_NAME),
+}
+_TAKES = np.array(
+    [[role in roles for role in range(max(Role) + 1)] for roles, _ in _TABLES.values()]
+)
+_KEYS = {key for _, fields in _TABLES.values() for key, _ in fields.values()}
 
 
 class Collected(NamedTuple):
@@ -172,43 +97,45 @@ class EventColumns:
     def __init__(self) -> None:
         self._signatures = Signatures()
         self.role_counts = np.zeros(max(Role) + 1, np.int64)
-        spans = [Role.ANNOTATION, Role.OPERATOR, Role.COMMS_OPERATOR, Role.PYTHON, Role.PROFILER]
-        spans.append(Role.SHAPED_OPERATOR)
-        self._tables = {
-            "spans": _Table(spans, {}),
-            "windows": _Table([Role.WINDOW], {}),
-            "calls": _Table([Role.CALL], _CORRELATION),
-            "gpu_ops": _Table([Role.KERNEL, Role.COPY, Role.MEMSET], _PLACE | _COPY | _COMMS),
-            "comms": _Table([Role.COMMS_OPERATOR], _COMMS),
-            "shapes": _Table([Role.SHAPED_OPERATOR], _SHAPES),
-            "stream_waits": _Table([Role.STREAM_WAIT], _PLACE | _WAIT),
-            "memory": _Table([Role.MEMORY], _MEMORY),
-            "names": _Table([Role.PROCESS_NAME], _PROCESS_NAME),
-        }
-        self._edges = _Table([], {})
+        empty = self._columns(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
+        self._tables = {name: Table(fields, empty) for name, (_, fields) in _TABLES.items()}
+        self._edges = Table({}, empty)
         self._all = [*self._tables.values(), self._edges]
-        self.add([])
+        self._skimmer = Skimmer(self._signatures, _KEYS)
 
     def add(self, events: list[Event]) -> None:
-        known = self._signatures
-        signature = np.asarray(
-            array("i", [known[e.ph, e.cat, e.name, e.pid, e.tid] for e in events])
-        )
-        role = np.array(self._signatures.roles, np.uint8)[signature]
-        first = int(self.role_counts.sum())
-        self.role_counts += np.bincount(role, minlength=len(self.role_counts))
-        start = _nanoseconds([event.ts for event in events])
-        duration = _nanoseconds([event.dur for event in events])
-        columns: dict[str, NDArray[Any]] = {
-            "row": np.arange(first, first + len(events)).astype(np.uint32),
-            "signature": signature,
+        if events:
+            known = self._signatures
+            signature = np.array([known[e.ph, e.cat, e.name, e.pid, e.tid] for e in events])
+            ts, dur = _floats([e.ts for e in events]), _floats([e.dur for e in events])
+            self._add(events, signature, ts, dur)
+
+    def skim(self, text: bytes, start: int, end: int) -> tuple[int, int, bool]:
+        events, stopped = self._skimmer.skim(text, start, end)
+        if not events:
+            return 0, 0, stopped
+        self._add(events, events.signature, events.ts, events.dur)
+        return events.size, len(events.signature), stopped
+
+    def _add(self, events: list[Event] | Skimmed, signature: Ints, ts: Floats, dur: Floats) -> None:
+        columns = self._columns(signature, ts, dur)
+        role = np.array(self._signatures.roles, np.uint8)[signature].astype(np.int64)
+        counts = np.bincount(role, minlength=len(self.role_counts))
+        self.role_counts += counts
+        for number in np.flatnonzero(_TAKES @ counts).tolist():
+            self._all[number].add(events, _TAKES[number][role].nonzero()[0], columns)
+        if 1 in self._signatures.is_edge:
+            is_edge = np.array(self._signatures.is_edge, np.uint8)[signature]
+            self._edges.add(events, np.flatnonzero(is_edge), columns)
+
+    def _columns(self, signature: Ints, ts: Floats, dur: Floats) -> Columns:
+        first, start = int(self.role_counts.sum()), _nanoseconds(ts)
+        return {
+            "row": np.arange(first, first + len(signature)).astype(np.uint32),
+            "signature": signature.astype(np.int32),
             "start": start,
-            "end": start + np.maximum(duration, 0),
+            "end": start + np.maximum(_nanoseconds(dur), 0),
         }
-        for table in self._tables.values():
-            table.add(events, np.flatnonzero(table.takes[role]), columns)
-        is_edge = np.array(self._signatures.is_edge, np.uint8)[signature]
-        self._edges.add(events, np.flatnonzero(is_edge), columns)
 
     def collected(self) -> Collected:
         tables = [table.finish() for table in self._all]
@@ -240,12 +167,16 @@ class EventColumns:
     def signatures(self) -> pl.DataFrame:
         types = [pl.UInt8, pl.String, pl.String, pl.String, pl.Int8]
         schema = dict(zip(Signature._fields, types, strict=True))
-        return pl.DataFrame(list(self._signatures.numbers), schema, orient="row")
+        columns = list(zip(*self._signatures.numbers, strict=True)) or [()] * len(schema)
+        return pl.DataFrame(dict(zip(schema, columns, strict=True)), schema)
 
 
-def _nanoseconds(times: list[float | None]) -> Ints:
-    """From microseconds, whole and fraction apart: float64 is too coarse for times since 1970."""
-    microseconds = pl.Series(times, dtype=pl.Float64).to_numpy(writable=True)  # faster than numpy
+def _floats(times: list[float | None]) -> Floats:
+    return pl.Series(times, dtype=pl.Float64).to_numpy(writable=True)  # faster than numpy
+
+
+def _nanoseconds(microseconds: Floats) -> Ints:
+    """Whole and fraction apart: float64 is too coarse for times since 1970."""
     unusable = np.flatnonzero(~(np.abs(microseconds) < _MAX_MICROSECONDS))
     microseconds[unusable] = 0
     whole = microseconds.astype(np.int64)

@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._errors import TraceError
+from tracelyzer._frames import ints
 from tracelyzer._importers.kineto.signatures import Role
 from tracelyzer._importers.numbers import MAX_RANKS, integer
-from tracelyzer._tables import Process, Remark, ints
+from tracelyzer._tables import Process, Remark
 
-_LABEL = r"(?i)^(\[[^\]]*\]|rank[ _-]?\d+)"
+_LABEL = r"(?i)^(\[[^\]]*\]|rank[ _-]?[0-9]+)"
 _HOST_ROLES = [Role.CALL, Role.OPERATOR, Role.ANNOTATION]
 _NEARLY_ALL = 0.9
 _STRAY_CALLS = 2
@@ -46,9 +47,9 @@ def split_merged(
     if not len(on_host):  # Python frames can carry the pid 0, so they are the last resort
         on_host = signatures.filter(role=Role.PYTHON.value).head(1)
     hosts = on_host["pid"].unique(maintain_order=True)
-    labels = pid.str.extract(_LABEL)
     labelled = hosts.str.extract(_LABEL)
     if len(hosts) and not labelled.has_nulls():
+        labels = pid.str.extract(_LABEL)
         owners = {name: labels[table["signature"]] for name, table in raw.items()}
         ranks = _labelled_ranks(labelled.unique().to_list())
         keys = dict(zip(labelled.reverse(), hosts.reverse(), strict=True))

@@ -2,16 +2,29 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from tracelyzer import _tables
+from tracelyzer._frames import (
+    added,
+    conform,
+    constant,
+    first_known,
+    ints,
+    kept,
+    looked_up,
+    ordered,
+    without,
+)
 from tracelyzer._importers.kineto.events import COMMS_COLUMNS
 from tracelyzer._importers.kineto.header import group_ranks, read_origin
 from tracelyzer._importers.kineto.shapes import operator_costs
 from tracelyzer._importers.kineto.signatures import Role
-from tracelyzer._tables import Process, conform, first_known, looked_up, ordered
+from tracelyzer._tables import Process
 
 _LAYERS = {
     Role.ANNOTATION: "annotation",
@@ -39,7 +52,7 @@ def build_process(
     pid: int | None,
 ) -> Process:
     """`signatures` are those of `describe`. The large tables are taken out of `raw`."""
-    recorded = _recorded(raw)
+    recorded, waits = _recorded(raw), raw["stream_waits"]
     spans = _named(raw.pop("spans"), signatures["thread", "layer", "name"])
     described = signatures["name", "kind", "route", "pageable", "row_device", "row_stream"]
     gpu_ops = _with_comms(_named(raw.pop("gpu_ops"), described), raw["comms"])
@@ -54,7 +67,7 @@ def build_process(
         calls=ordered(conform(calls, _tables.CALLS), "start"),
         spans=conform(spans, _tables.SPANS),
         stream_waits=conform(
-            raw["stream_waits"].with_columns(on_device="device"), _tables.STREAM_WAITS
+            added(waits, on_device=waits["device"]), _tables.STREAM_WAITS
         ).drop_nulls(),
         counters=_counters(raw["memory"]),
         dropped=Counter(),
@@ -63,58 +76,66 @@ def build_process(
 
 def describe(signatures: pl.DataFrame) -> pl.DataFrame:
     """What follows from a signature alone."""
+    return signatures.select(_described())
+
+
+@cache
+def _described() -> list[pl.Expr]:
     role, name = pl.col("role"), pl.col("name")
     route = pl.coalesce(
         *(pl.when(name.str.contains(word)).then(pl.lit(route)) for word, route in _ROUTES.items()),
         pl.lit("on_device"),
     )
-    return signatures.with_columns(
-        name.cast(pl.Categorical),
-        pl.col("pid").cast(pl.Categorical),
-        thread=pl.when(role != Role.PROFILER.value).then(
-            pl.concat_str("pid", "tid", separator="/").rank("dense")
-        ),
-        layer=role.replace_strict(_LAYERS, default=None, return_dtype=_tables.LAYER),
-        kind=role.replace_strict(_OP_KINDS, default=None, return_dtype=_tables.OP_KIND),
-        route=pl.when(role == Role.COPY.value).then(route).cast(_tables.ROUTE),
-        pageable=name.str.contains("Pageable"),
+    place = pl.concat_str("pid", "tid", separator="/")
+    columns = {
+        "name": name.cast(pl.Categorical),
+        "thread": pl.when(role != Role.PROFILER.value).then(place.rank("dense")),
+        "layer": role.replace_strict(_LAYERS, default=None, return_dtype=_tables.LAYER),
+        "kind": role.replace_strict(_OP_KINDS, default=None, return_dtype=_tables.OP_KIND),
+        "route": pl.when(role == Role.COPY.value).then(route).cast(_tables.ROUTE),
+        "pageable": name.str.contains("Pageable", literal=True),
         # On GPU rows, pid is the device and tid the stream, formerly written "stream 7".
-        row_device=pl.col("pid").str.extract(r"(\d+)$").cast(pl.Int64, strict=False),
-        row_stream=pl.col("tid").str.extract(r"(\d+)$").cast(pl.Int64, strict=False),
-    ).drop("tid", "edge")
+        "row_device": pl.col("pid").str.extract(r"([0-9]+)$").cast(pl.Int64, strict=False),
+        "row_stream": pl.col("tid").str.extract(r"([0-9]+)$").cast(pl.Int64, strict=False),
+    }
+    return [column.alias(key) for key, column in columns.items()]
 
 
 def _named(table: pl.DataFrame, signatures: pl.DataFrame) -> pl.DataFrame:
-    return table.drop("signature", "row").hstack(signatures[table["signature"]])
+    return without(table, "signature", "row").hstack(signatures[table["signature"]])
 
 
 def _with_comms(gpu_ops: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
     """Some builds leave a collective's arguments on its operator only."""
+    if not len(operators):
+        return gpu_ops
     stated = (
         operators.filter(pl.col("external_id") > 0)
         .select("external_id", *COMMS_COLUMNS)
         .unique("external_id", keep="first")
     )
     found = looked_up(gpu_ops, "external_id", stated)
-    return gpu_ops.with_columns(first_known(gpu_ops[name], found[name]) for name in COMMS_COLUMNS)
+    return added(gpu_ops, **{one: first_known(gpu_ops[one], found[one]) for one in COMMS_COLUMNS})
 
 
 def _with_costs(
     gpu_ops: pl.DataFrame, operators: pl.DataFrame, signatures: pl.DataFrame
 ) -> pl.DataFrame:
     """An operator's costs are shared among its kernels by their lengths."""
+    if not operators["dims"].count():
+        return gpu_ops
     costs = operator_costs(_named(operators, signatures[["name"]]))
     joined = gpu_ops.hstack(
         looked_up(gpu_ops, "external_id", costs.filter(pl.col("external_id") > 0))
     )
-    if not len(costs):
-        return joined
     length = (pl.col("end") - pl.col("start")) * (pl.col("kind") == "kernel")
     share = (length / length.sum().over("external_id")).fill_nan(None)
     return joined.with_columns(pl.col("flops", "operand_bytes") * share)
 
 
 def _stated_groups(gpu_ops: pl.DataFrame) -> dict[str, tuple[int, ...]]:
+    if gpu_ops["group_ranks"].null_count() == len(gpu_ops):
+        return {}
     stated = gpu_ops["group", "group_ranks", "group_size"].drop_nulls("group_ranks")
     return {
         listed if name is None else name: members
@@ -128,17 +149,23 @@ def _gpu_ops(gpu_ops: pl.DataFrame) -> pl.DataFrame:
         width = pl.col("dtype").cast(pl.String).replace_strict(_ELEMENT_BYTES, default=None)
         stated = pl.max_horizontal("elements_in", "elements_out") * width
         gpu_ops = gpu_ops.with_columns(pl.coalesce("bytes", stated))
-    gpu_ops = gpu_ops.with_columns(
-        device=pl.coalesce("device", "row_device", 0),
-        stream=pl.coalesce("stream", "row_stream", 0),
+    if gpu_ops["device"].has_nulls() or gpu_ops["stream"].has_nulls():
+        gpu_ops = gpu_ops.with_columns(
+            device=pl.coalesce("device", "row_device", 0),
+            stream=pl.coalesce("stream", "row_stream", 0),
+        )
+    gpu_ops = added(
+        gpu_ops,
         group=first_known(gpu_ops["group"], gpu_ops["group_ranks"]),
         peer=first_known(gpu_ops["source"], gpu_ops["destination"]),
-        bytes_per_rank=False,
+        bytes_per_rank=constant(False, pl.Boolean, len(gpu_ops)),
     )
     return ordered(conform(gpu_ops, _tables.GPU_OPS), "start", "correlation", "end", "stream")
 
 
 def _counters(memory: pl.DataFrame) -> pl.DataFrame:
+    if not len(memory):
+        return conform(memory, _tables.COUNTERS)
     readings = memory.filter(pl.col("device") >= 0).unpivot(
         ["allocated_bytes", "reserved_bytes"], index=["start", "device"], variable_name="name"
     )
@@ -147,7 +174,7 @@ def _counters(memory: pl.DataFrame) -> pl.DataFrame:
 
 def _recorded(raw: dict[str, pl.DataFrame]) -> tuple[int, int]:
     """The profiler's own window, else the extent of the events."""
-    stated = raw["windows"].filter(pl.col("end") > pl.col("start"))
+    stated = kept(raw["windows"], ints(raw["windows"], "end") > ints(raw["windows"], "start"))
     tables = [stated] if len(stated) else [raw["spans"], raw["calls"], raw["gpu_ops"]]
-    times = pl.concat(table["start", "end"] for table in tables)
-    return times.select(pl.col("start").min(), pl.col("end").max()).row(0)
+    starts, ends = ([ints(one, edge) for one in tables if len(one)] for edge in ("start", "end"))
+    return int(min(map(np.min, starts))), int(max(map(np.max, ends)))

@@ -21,8 +21,6 @@ _COSTS = {"flops": pl.Float64, "operand_bytes": pl.Float64, "element_bytes": pl.
 
 def operator_costs(operators: pl.DataFrame) -> pl.DataFrame:
     """`external_id`, and the costs of each operator whose shapes make sense."""
-    if not operators["dims"].count():
-        return pl.DataFrame(schema={"external_id": pl.Int64} | _COSTS)
     key = ["name", "dims", "types"]
     operators = operators.select("external_id", pl.col(key).cast(pl.String)).drop_nulls()
     distinct = operators.select(key).unique().iter_rows()

@@ -45,6 +45,7 @@ def _decoded(segment: bytes, limits: Limits) -> Collected | None:
     columns = EventColumns()
     try:
         document = next(documents(BytesIO(b"[%b]" % segment), Event, limits))
+        document.skim = columns.skim
         for events in document:
             if document.damage.repaired or document.damage.unreadable:
                 return None

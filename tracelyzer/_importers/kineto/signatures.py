@@ -2,6 +2,7 @@
 
 import re
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from tracelyzer._importers.kineto.shapes import SHAPED_OPERATORS
@@ -57,6 +58,9 @@ _POINT_ROLES = {("i", "[memory]"): Role.MEMORY, ("M", "process_name"): Role.PROC
 _EDGES = {"B": 1, "E": -1}
 _SEPARATORS = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 
+FLOWS = ("s", "f")
+"""The phases of the arrows that a viewer draws. They all share one signature."""
+
 _SPELLINGS_KEPT = 100_000
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
@@ -85,10 +89,9 @@ class Signatures(dict[_Spelling, int]):
         if len(self) > _SPELLINGS_KEPT:  # object addresses make names without end
             self.clear()
         phase, category, raw_name, pid, tid = spelling
-        name = _ADDRESS.sub("", str(raw_name or ""))
-        role = _role(phase, (category or "").lower(), name, pid)
-        if role is Role.PYTHON and not name.isprintable():
-            name = _with_separators(name)
+        if phase in FLOWS:
+            category = raw_name = pid = tid = None
+        role, name = _described(phase, category, str(raw_name or ""), None if category else pid)
         edge = _EDGES.get(phase, 0)
         number = self[spelling] = self.number(Signature(role, name, _id(pid), _id(tid), edge))
         return number
@@ -99,6 +102,15 @@ class Signatures(dict[_Spelling, int]):
             self.roles.append(signature.role)
             self.is_edge.append(bool(signature.edge))
         return number
+
+
+@lru_cache(maxsize=1 << 14)
+def _described(phase: str, category: str | None, name: str, pid: Id) -> tuple[Role, str]:
+    name = _ADDRESS.sub("", name)
+    role = _role(phase, (category or "").lower(), name, pid)
+    if role is Role.PYTHON and not name.isprintable():
+        name = _with_separators(name)
+    return role, name
 
 
 def _id(value: Id) -> str:

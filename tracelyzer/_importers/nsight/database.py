@@ -13,8 +13,8 @@ from typing import Any
 import polars as pl
 
 from tracelyzer._errors import NotATraceError, TraceError
+from tracelyzer._frames import conform, looked_up
 from tracelyzer._importers.nsight.fetching import Helpers, connect, read_columns
-from tracelyzer._tables import conform, looked_up
 from tracelyzer._workers import Workers
 
 CUPTI = "CUPTI_ACTIVITY_KIND_"

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tracelyzer._intervals import Ints
-from tracelyzer._tables import conform, nulls
+from tracelyzer._arrays import Ints
+from tracelyzer._frames import conform, nulls
 from tracelyzer._workers import Workers
 
 BATCH_ROWS = 1 << 17

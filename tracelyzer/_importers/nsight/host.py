@@ -3,8 +3,8 @@
 import polars as pl
 
 from tracelyzer import _tables
+from tracelyzer._frames import first_known, looked_up
 from tracelyzer._importers.nsight.database import CUPTI, Export
-from tracelyzer._tables import first_known, looked_up
 
 _PLACE = "process thread start end"
 _RUNTIME_AND_DRIVER = [0, 1]

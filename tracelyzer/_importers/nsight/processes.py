@@ -10,6 +10,7 @@ import polars.selectors as cs
 
 from tracelyzer import _tables
 from tracelyzer._errors import TraceError
+from tracelyzer._frames import conform, ints, ordered
 from tracelyzer._importers.nsight import gpu, host, nccl
 from tracelyzer._importers.nsight.database import ID_BITS, Export, open_export
 from tracelyzer._importers.nsight.diagnostics import read_diagnostics, remarks
@@ -17,7 +18,7 @@ from tracelyzer._importers.nsight.metadata import GpuTable, launcher_ranks, read
 from tracelyzer._importers.nsight.metrics import read_metrics
 from tracelyzer._importers.numbers import MAX_TIME_NS
 from tracelyzer._knowledge import KERNEL_CLASSES
-from tracelyzer._tables import Origin, Process, Profiler, Remark, conform, ints, ordered
+from tracelyzer._tables import Origin, Process, Profiler, Remark
 from tracelyzer._workers import Workers
 
 _NSIGHT = Profiler(

@@ -1,0 +1,132 @@
+"""Small operations on arrays, in the forms that are quickest."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+
+NONE = -1
+"""The value of a track where it says nothing, and the index of nothing."""
+
+_MANY = 2000
+"""With fewer, the plainest way is the quickest."""
+
+
+def prepended(first: int, values: Ints) -> Ints:
+    return np.concatenate(((first,), values))
+
+
+def among(values: NDArray[np.integer[Any]], wanted: Iterable[int]) -> Bools:
+    """Like np.isin, and far quicker, for a few small numbers from NONE up."""
+    places = [one + 1 for one in wanted]
+    table = np.zeros(max(places, default=0) + 2, np.bool_)
+    table[places] = True
+    return table.take(values + 1, mode="clip")
+
+
+def counts_before(known: Ints, times: Ints, side: Literal["left", "right"] = "left") -> Ints:
+    """Like np.searchsorted, and quicker where the times are in order too."""
+    if len(times) < max(_MANY, len(known) // 3) or (times[1:] < times[:-1]).any():
+        return known.searchsorted(times, side)
+    if 4 * len(known) < len(times):
+        edges = times.searchsorted(known, "left" if side == "right" else "right")
+        return np.arange(len(known) + 1).repeat(np.diff(edges, prepend=0, append=len(times)))
+    if side == "right":
+        is_time = np.concatenate((known, times)).argsort(kind="stable") >= len(known)
+    else:
+        is_time = np.concatenate((times, known)).argsort(kind="stable") < len(times)
+    return is_time.nonzero()[0] - np.arange(len(times))
+
+
+def run_ends(values: Ints) -> Ints:
+    """The index of the last of each run of equal values."""
+    is_last = np.ones(len(values), np.bool_)
+    np.not_equal(values[1:], values[:-1], out=is_last[:-1])
+    return is_last.nonzero()[0]
+
+
+def run_numbers(*columns: Ints) -> Ints:
+    """From 0, one more wherever a column changes."""
+    changes = np.zeros(len(columns[0]), np.bool_)
+    for column in columns:
+        changes[1:] |= column[1:] != column[:-1]
+    return changes.cumsum()
+
+
+def reach_before(values: Ints, runs: Ints, first: int) -> Ints:
+    """The greatest of the earlier values in each one's run, or `first`."""
+    reach = np.full(len(values), first)
+    for low, last in pairwise([-1, *run_ends(runs).tolist()]):
+        np.maximum.accumulate(values[low + 1 : last], out=reach[low + 2 : last + 1])
+    return reach
+
+
+def distinct(*columns: Ints) -> Ints:
+    """Their values, sorted and without repeats."""
+    # A stable sort merges sorted runs, and is several times faster here than np.unique.
+    merged: Ints = np.sort(np.concatenate(columns), kind="stable")
+    return merged[run_ends(merged)]
+
+
+def sorting(first: Ints, *others: Ints) -> Ints | None:
+    """The stable order by several keys, or None if they are in it. The first seldom ties."""
+    if (first[1:] > first[:-1]).all():
+        return None
+    order = first.argsort(kind="stable")
+    if others and len(ties := (np.diff(first[order]) == 0).nonzero()[0]):
+        tied = distinct(ties, ties + 1)
+        rows = order[tied]
+        order[tied] = rows[np.lexsort([key[rows] for key in (*reversed(others), first)])]
+    return None if (order[1:] > order[:-1]).all() else order
+
+
+def values_of(column: Ints) -> list[int]:
+    """The distinct ones in order, for a column that has few."""
+    return list(distinct(column[run_ends(column)]).tolist())
+
+
+def firsts_of(values: Ints) -> Ints:
+    """The rows in which a value occurs for the first time."""
+    if not len(values) or (values[1:] > values[:-1]).all():
+        return np.arange(len(values))
+    rows = prepended(0, run_ends(values)[:-1] + 1)
+    order = rows[values[rows].argsort(kind="stable")]
+    return np.sort(order[prepended(0, run_ends(values[order])[:-1] + 1)], kind="stable")
+
+
+def places_in(known: Ints, wanted: Ints) -> Ints:
+    """The row of each among distinct values, or NONE."""
+    if not len(known):
+        return np.full(len(wanted), NONE)
+    order = known.argsort(kind="stable")
+    rows = order[np.minimum(counts_before(known[order], wanted), len(known) - 1)]
+    return np.where(known[rows] == wanted, rows, NONE)
+
+
+def chosen_by(mask: Bools, *columns: Ints) -> list[Ints]:
+    """Quicker than indexing each with the mask."""
+    if mask.all():
+        return list(columns)
+    rows = mask.nonzero()[0]
+    return [column[rows] for column in columns]
+
+
+def medians_by(keys: Ints, values: Ints) -> tuple[Ints, Ints, Floats]:
+    """Each key in order, with its count and its median. Nothing may be negative."""
+    bits = int(values.max(initial=0)).bit_length()
+    if bits + int(keys.max(initial=0)).bit_length() < 64:
+        both = np.sort(keys << bits | values)
+        keys, values = both >> bits, both & ((1 << bits) - 1)
+    else:
+        order = np.lexsort((values, keys))
+        keys, values = keys[order], values[order]
+    lasts = run_ends(keys)
+    counts = np.diff(lasts, prepend=-1)
+    low, high = values[lasts - counts // 2], values[lasts - (counts - 1) // 2]
+    return keys[lasts], counts, low + (high - low) / 2

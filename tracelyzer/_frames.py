@@ -1,0 +1,227 @@
+"""Operations on tables. A polars query costs as much as thousands of rows, so most avoid one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tracelyzer._arrays import NONE, Bools, Ints, sorting
+
+_SPARSEST = 4
+_NARROW = 10
+
+
+def nulls(name: str, dtype: pl.DataType, length: int) -> pl.Series:
+    """They take no memory."""
+    return pl.Series(name, [None], dtype).new_from_index(0, length)
+
+
+def nullable(name: str, values: Ints) -> pl.Series:
+    """With null for NONE."""
+    column, absent = pl.Series(name, values), (values == NONE).nonzero()[0]
+    if len(absent) == len(values):
+        return nulls(name, column.dtype, len(values))
+    return column.scatter(absent, None) if len(absent) else column
+
+
+def joined(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    first, *others = parts
+    return pl.concat([first, *others]) if others else first
+
+
+def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """A column that the table lacks is null."""
+
+    present = table.to_dict()
+
+    def converted(name: str, dtype: pl.DataType) -> pl.Series:
+        column = present.get(name)
+        if column is None or column.null_count() == len(table):  # made anew, it takes no memory
+            return nulls(name, dtype, len(table))
+        return column if column.dtype == dtype else column.cast(dtype)
+
+    return pl.DataFrame([converted(name, dtype) for name, dtype in schema.items()])
+
+
+def ints(table: pl.DataFrame, column: str) -> Ints:
+    """An integer column as an array, with NONE for null."""
+    values = table.get_column(column)
+    if absent := values.null_count():
+        if absent == len(values):
+            return np.full(absent, NONE)
+        values = table.select(_or_none(column)).to_series()
+    return np.asarray(values.to_numpy(), np.int64)
+
+
+def ordered(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """By integers, stably. A table in order is not copied, nor is a column that has only nulls."""
+    if (order := sorting(*(ints(table, key) for key in keys))) is None:
+        return table
+    places = positions(order)
+    return pl.DataFrame(
+        [one if one.null_count() == len(one) else one[places] for one in table.get_columns()]
+    )
+
+
+def looked_up(table: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFrame:
+    """For each row, the other columns of the one fact with its key, or nulls."""
+    others = [one for one in facts.get_columns() if one.name != key]
+    if not len(facts):
+        return pl.DataFrame([nulls(one.name, one.dtype, len(table)) for one in others])
+    if (rows := _places(table[key], facts[key])) is None:
+        return table[[key]].join(facts, key, "left", maintain_order="left").drop(key)
+    padded = [one.clone().append(nulls("", one.dtype, 1)).rechunk() for one in others]
+    return pl.DataFrame(padded)[pl.Series(rows)]
+
+
+def _places(wanted: pl.Series, known: pl.Series) -> NDArray[np.uint32] | None:
+    """Each one's row, or the one past the last. With dense numbers an array beats a join."""
+    if known.dtype == pl.String or known.has_nulls():
+        return None
+    keys, numbers = (
+        (ints if one.dtype.is_integer() else codes)(one.to_frame("key"), "key")
+        for one in (known, wanted)
+    )
+    below, above = int(keys.min()) - 1, int(keys.max()) + 1
+    if below < NONE or above - below > _SPARSEST * len(wanted) or above == 2**63:
+        return None
+    rows = np.full(above - below + 1, len(keys), np.uint32)
+    rows[keys - below] = np.arange(len(keys))
+    places: NDArray[np.uint32] = rows[numbers.clip(below, above) - below]
+    return places
+
+
+def first_known(*columns: pl.Series) -> pl.Series:
+    """Like coalesce, but where the others have only nulls the first is not copied."""
+    known = [one for one in columns if one.null_count() < len(one)] or [columns[0]]
+    found = known[0] if len(known) == 1 else pl.select(pl.coalesce(map(pl.lit, known))).to_series()
+    return found.alias(columns[0].name)
+
+
+def holds(table: pl.DataFrame, condition: pl.Expr) -> Bools:
+    """With False for null."""
+    found = table.select(condition).to_series()
+    return _flags(found)
+
+
+def _flags(column: pl.Series) -> Bools:
+    if column.null_count() == len(column):
+        return np.zeros(len(column), np.bool_)
+    return (column.eq_missing(True) if column.null_count() else column).to_numpy()
+
+
+def flags(table: pl.DataFrame, column: str) -> Bools:
+    """With False for null."""
+    return _flags(table.get_column(column))
+
+
+def is_in(table: pl.DataFrame, column: str, *labels: str) -> Bools:
+    return holds(table, _is_in(column, labels))
+
+
+@cache
+def _is_in(column: str, labels: tuple[str, ...]) -> pl.Expr:
+    values = pl.col(column)
+    return values.is_in(labels, nulls_equal=True) if labels[1:] else values.eq_missing(labels[0])
+
+
+def codes(table: pl.DataFrame, column: str) -> Ints:
+    """The numbers of a column's categories, with NONE for null."""
+    return ints(table.select(_physical(column)), column)
+
+
+@cache
+def _physical(column: str) -> pl.Expr:
+    return pl.col(column).to_physical()
+
+
+@cache
+def _or_none(column: str) -> pl.Expr:
+    return pl.col(column).cast(pl.Int64).fill_null(NONE)
+
+
+def positions(rows: NDArray[np.integer[Any]]) -> pl.Series:
+    """As polars indexes fastest. None may be negative."""
+    return pl.Series(rows.astype(np.uint32))
+
+
+def taken(table: pl.DataFrame, rows: NDArray[np.integer[Any]]) -> pl.DataFrame:
+    return table[positions(rows)]
+
+
+def kept(table: pl.DataFrame, chosen: Bools) -> pl.DataFrame:
+    count = int(np.count_nonzero(chosen))
+    if count == len(table):
+        return table
+    if not count:
+        return table.clear()
+    if chosen[(first := int(chosen.argmax())) : first + count].all() and 2 * count > len(table):
+        return table.slice(first, count)  # a small slice would keep much memory from being freed
+    mask = pl.Series(chosen)
+    if table.width > _NARROW:
+        return table.filter(mask)
+    return pl.DataFrame([column.filter(mask) for column in table.get_columns()])
+
+
+def added(table: pl.DataFrame, **columns: pl.Series | NDArray[Any]) -> pl.DataFrame:
+    """Like with_columns."""
+    table, present = table.clone(), table.columns
+    for name, values in columns.items():
+        column = values.alias(name) if isinstance(values, pl.Series) else pl.Series(name, values)
+        if name in present:
+            table.replace_column(present.index(name), column)
+        else:
+            table.hstack([column], in_place=True)
+    return table
+
+
+def frame(**columns: pl.Series | NDArray[Any]) -> pl.DataFrame:
+    return pl.DataFrame(
+        [
+            values.alias(name) if isinstance(values, pl.Series) else pl.Series(name, values)
+            for name, values in columns.items()
+        ]
+    )
+
+
+def without(table: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    table = table.clone()
+    for name in columns:
+        table.drop_in_place(name)
+    return table
+
+
+def constant(value: object, dtype: pl.DataType | type[pl.DataType], length: int) -> pl.Series:
+    return pl.Series([value], dtype=dtype).new_from_index(0, length)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A categorical column as its distinct names, and each row's place among them."""
+
+    names: pl.Series
+    """They end in a null."""
+    codes: Ints
+    """The number that polars gives each."""
+    index: Ints
+
+    @classmethod
+    def of(cls, column: pl.Series) -> Self:
+        numbers = codes(column.to_frame("name"), "name")
+        places = np.full(numbers.max(initial=NONE) + 2, NONE)
+        places[numbers] = np.arange(len(numbers))
+        present = (places[:-1] != NONE).nonzero()[0]
+        names = column[positions(places[present])].append(column.clear(1)).rechunk()
+        places[present], places[NONE] = np.arange(len(present)), len(present)
+        return cls(names, np.append(present, NONE), places[numbers])
+
+    def at(self, rows: Ints) -> pl.Series:
+        """The names of some rows, with null for NONE."""
+        return self.names[positions(np.append(self.index, len(self.names) - 1)[rows])]
+
+    def part(self, rows: Ints) -> Self:
+        return type(self)(self.names, self.codes, self.index[rows])

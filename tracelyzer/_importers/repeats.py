@@ -1,0 +1,147 @@
+"""Column operations on text: finds marks, tells which stretches are alike, and reads digits."""
+
+import random
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracelyzer._arrays import NONE, Bools, Ints
+
+LONGEST = 8192
+"""Of a stretch. The text must go on for so long after each start."""
+MOST_DIGITS = 16
+
+_WIDTHS = [32 * size for size in (2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)]
+_WIDTH_OF = np.searchsorted(_WIDTHS, np.arange(LONGEST + 1)).astype(np.uint8)
+_FACTORS = np.frombuffer(random.Random(0).randbytes(LONGEST), np.uint64) | np.uint64(1)
+_ONES_THEN_ZEROS = b"\xff" * LONGEST + bytes(LONGEST)
+_SLOT_BITS = 17
+_LAST_BIT = np.array([byte.bit_length() - 1 for byte in range(256)])
+_LAST_DIGITS = np.frombuffer(b"".join(bytes(8 - n) + b"\x0f" * n for n in range(9)), "<u8")
+
+
+def _windows(text: bytes, dtype: str) -> NDArray[Any]:
+    """An item begins at every byte."""
+    count = len(text) - np.dtype(dtype).itemsize + 1
+    return np.ndarray(count, dtype, text, strides=(1,))
+
+
+def _rows(text: bytes, starts: Ints, width: int) -> NDArray[np.uint8]:
+    return _windows(text, f"V{width}")[starts].view(np.uint8).reshape(-1, width)
+
+
+def _holds(text: bytes, starts: Ints, mark: bytes) -> Bools:
+    """Whether a mark of up to eight bytes stands at each place."""
+    words = _windows(text, "V8")[starts].view("<u8") & np.uint64((1 << 8 * len(mark)) - 1)
+    same: Bools = words == int.from_bytes(mark, "little")
+    return same
+
+
+def _lasts(found: Bools) -> Ints:
+    """The last place that is found in each eight. They are far quicker to find than all."""
+    packed = np.packbits(found, bitorder="little")
+    groups = (packed != 0).nonzero()[0]
+    places: Ints = 8 * groups + _LAST_BIT.take(packed[groups])
+    return places
+
+
+def find_by_first(text: bytes, start: int, end: int, mark: bytes) -> Ints:
+    """Where a mark may begin, by its first byte and last eight. One in a crowd can be missed."""
+    near = _lasts(np.frombuffer(text, np.uint8, end - start, start) == mark[0]) + start
+    return near[_holds(text, near + len(mark[:-8]), mark[-8:])]
+
+
+def find_by_pairs(text: bytes, start: int, end: int, mark: bytes) -> Ints:
+    """Likewise a short mark, one of whose first two pairs of bytes lies at an even place."""
+    pairs = np.frombuffer(text, "<u2", (end - start) // 2, start)
+    first, second = (int.from_bytes(mark[at : at + 2], "little") for at in (0, 1))
+    found = pairs == first
+    found |= pairs == second
+    near = _lasts(found)
+    near = start + 2 * near - (pairs[near] == second)
+    places: Ints = near[_holds(text, near, mark)]
+    return places
+
+
+def digits(text: bytes, ends: Ints, counts: Ints) -> Ints:
+    """The numbers that so many digits spell before each end. No digits spell 0."""
+    words = _windows(text, "V8")[ends - 8].view("<u8") & _LAST_DIGITS[np.minimum(counts, 8)]
+    for width, mask in ((1, 0x00FF00FF00FF00FF), (2, 0x0000FFFF0000FFFF), (4, 0xFFFFFFFF)):
+        words *= np.uint64(1 + (10**width << 8 * width))  # joins neighbouring groups
+        words >>= np.uint64(8 * width)
+        words &= np.uint64(mask)
+    numbers: Ints = words.view(np.int64)
+    if counts.max(initial=0) > 8:
+        numbers += 10**8 * digits(text, ends - 8, np.maximum(counts - 8, 0))
+    return numbers
+
+
+class Repeats:
+    """Numbers stretches of text in turn, so that equal ones get one number.
+
+    A hash proposes the number, and a comparison with the first such stretch proves it.
+    """
+
+    def __init__(self, any_digits: bool) -> None:
+        """With `any_digits`, one digit is as good as another."""
+        self._any_digits = any_digits
+        self._known = [_Known(width) for width in _WIDTHS]
+        self._slots = np.zeros(1 << _SLOT_BITS, np.int32)
+        self.count = self.bytes_held = 0
+
+    def number(self, text: bytes, starts: Ints, ends: Ints) -> tuple[Ints, list[bytes]]:
+        """Also the stretches that are new, by number. NONE is for the rare clash of hashes."""
+        lengths = ends - starts
+        kinds, numbers = _WIDTH_OF[lengths], np.empty(len(starts), np.int64)
+        new: list[bytes] = []
+        for kind in np.bincount(kinds).nonzero()[0].tolist():
+            own, known = (kinds == kind).nonzero()[0], self._known[kind]
+            rows = _rows(text, starts[own], _WIDTHS[kind])
+            if self._any_digits:
+                rows -= ord("0")
+                np.maximum(rows, known.nines, out=rows)
+            rows &= _rows(_ONES_THEN_ZEROS, LONGEST - lengths[own], _WIDTHS[kind])
+            words = rows.view(np.uint64)
+            places, firsts = known.place(words, self._slots, self.count)
+            new += map(text.__getitem__, map(slice, starts[own[firsts]], ends[own[firsts]]))
+            self.count += len(firsts)
+            self.bytes_held += len(firsts) * _WIDTHS[kind]
+            numbers[own] = known.numbers[places]
+            if (differs := known.words.take(places, axis=0) != words).any():
+                numbers[own[differs.any(axis=1)]] = NONE
+        return numbers, new
+
+
+class _Known:
+    """The distinct stretches of one width, padded with zeros."""
+
+    def __init__(self, width: int) -> None:
+        self.words = np.zeros((1, width // 8), np.uint64)
+        self.numbers = np.full(1, NONE)
+        self.nines = np.full(width, 9, np.uint8)
+        self._hashes = np.zeros(1, np.uint64)
+        self._places: dict[int, int] = {}
+
+    def place(
+        self, words: NDArray[np.uint64], slots: NDArray[np.int32], number: int
+    ) -> tuple[Ints, Ints]:
+        """Each row's place here, and the rows that were added. `slots` remember recent places."""
+        hashes = words @ _FACTORS[: words.shape[1]]
+        slot = (hashes >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
+        places = np.minimum(slots[slot], len(self._places), dtype=np.int64)
+        missed = (self._hashes[places] != hashes).nonzero()[0]
+        if not len(missed):
+            return places, missed
+        distinct, first, which = np.unique(hashes[missed], True, True)
+        known, held = self._places, len(self._places) + 1
+        found = np.array([known.setdefault(one, len(known) + 1) for one in distinct.tolist()])
+        slots[slot[missed]] = places[missed] = found[which]
+        added = missed[first[found >= held]]
+        if (needed := held + len(added)) > len(self._hashes):
+            self.words = np.resize(self.words, (2 * needed, words.shape[1]))
+            self.numbers = np.resize(self.numbers, 2 * needed)
+            self._hashes = np.resize(self._hashes, 2 * needed)
+        self.words[held:needed], self._hashes[held:needed] = words[added], hashes[added]
+        self.numbers[held:needed] = np.arange(number, number + len(added))
+        return places, added

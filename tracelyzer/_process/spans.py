@@ -1,0 +1,77 @@
+"""A process's host spans, most of which no rule knows: they are looked through only once."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from tracelyzer._arrays import NONE, Bools, Ints, among
+from tracelyzer._frames import Coded, codes, ints, joined, kept
+from tracelyzer._knowledge import CODE, HOST_ACTIVITIES, HOST_COLLECTIVES, HOST_SIGNS, STEP_MARKERS
+from tracelyzer._process.store import Blocks
+from tracelyzer._stacks import outermost_first
+from tracelyzer._tables import LAYER, THREAD_STATES
+
+LAYERS = {name: number for number, name in enumerate(LAYER.categories)}
+CALL = NONE
+"""In place of a layer."""
+CAUSES = np.array([*(CODE[name] for name in HOST_ACTIVITIES.labels), NONE])
+"""By an activity's number."""
+
+_CODE_LAYERS = [LAYERS[name] for name in LAYERS if name not in (*THREAD_STATES, "profiler")]
+
+
+@dataclass(frozen=True)
+class Survey:
+    names: pl.Series
+    """The distinct ones."""
+    layers: set[str]
+    known: pl.DataFrame
+    """The spans that have an activity, a sign or a step marker, or are collectives."""
+    others: pl.DataFrame
+    """All but code: the threads' states, and the profiler's own spans."""
+
+    @classmethod
+    def of(cls, spans: Blocks) -> Self:
+        names, known, others, seen = [], [], [], np.zeros(len(LAYERS), np.bool_)
+        for part in spans.parts():
+            coded, layer = Coded.of(part["name"]), codes(part, "layer")
+            rules = HOST_ACTIVITIES, HOST_COLLECTIVES, HOST_SIGNS, STEP_MARKERS
+            is_known = np.any([one.of_distinct(coded) != NONE for one in rules], axis=0)
+            names.append(coded.names.to_frame())
+            known.append(kept(part, is_known[coded.index]))
+            others.append(kept(part, ~is_code(layer)))
+            seen[layer] = True
+        layers = {name for name, number in LAYERS.items() if seen[number]}
+        return cls(joined(names).to_series().drop_nulls(), layers, joined(known), joined(others))
+
+
+def is_code(layer: Ints) -> Bools:
+    return among(layer, _CODE_LAYERS)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """One thread's code and calls, by start and then the longest first."""
+
+    start: Ints
+    end: Ints
+    layer: Ints
+    name: Coded
+
+    @classmethod
+    def of(cls, spans: pl.DataFrame, calls: pl.DataFrame, thread: int) -> Self:
+        layer = np.concatenate((codes(spans, "layer"), np.full(len(calls), CALL)))
+        start, end, threads = (
+            np.concatenate((ints(spans, column), ints(calls, column)))
+            for column in ("start", "end", "thread")
+        )
+        rows = ((threads == thread) & among(layer, [*_CODE_LAYERS, CALL])).nonzero()[0]
+        if (order := outermost_first(start[rows], end[rows])) is not None:
+            rows = rows[order]
+        name = Coded.of(spans["name"].clone().append(calls["name"]))
+        return cls(start[rows], end[rows], layer[rows], name.part(rows))
+
+    def rows(self, layer: str) -> Ints:
+        return np.flatnonzero(self.layer == LAYERS[layer])
