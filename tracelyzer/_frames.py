@@ -104,8 +104,7 @@ def first_known(*columns: pl.Series) -> pl.Series:
 
 def holds(table: pl.DataFrame, condition: pl.Expr) -> Bools:
     """With False for null."""
-    found = table.select(condition).to_series()
-    return _flags(found)
+    return _flags(table.select(condition).to_series())
 
 
 def _flags(column: pl.Series) -> Bools:
@@ -120,6 +119,8 @@ def flags(table: pl.DataFrame, column: str) -> Bools:
 
 
 def is_in(table: pl.DataFrame, column: str, *labels: str) -> Bools:
+    if table.get_column(column).null_count() == len(table):
+        return np.zeros(len(table), np.bool_)
     return holds(table, _is_in(column, labels))
 
 
@@ -131,12 +132,15 @@ def _is_in(column: str, labels: tuple[str, ...]) -> pl.Expr:
 
 def codes(table: pl.DataFrame, column: str) -> Ints:
     """The numbers of a column's categories, with NONE for null."""
-    return ints(table.select(_physical(column)), column)
+    if table.get_column(column).null_count() == len(table):
+        return np.full(len(table), NONE)
+    return ints(table.select(_physical(column, table.get_column(column).has_nulls())), column)
 
 
 @cache
-def _physical(column: str) -> pl.Expr:
-    return pl.col(column).to_physical()
+def _physical(column: str, has_nulls: bool) -> pl.Expr:
+    numbers = pl.col(column).to_physical()
+    return numbers.cast(pl.Int64).fill_null(NONE) if has_nulls else numbers
 
 
 @cache

@@ -13,13 +13,16 @@ PERSONAL_FOLDER = rf"(?:{_HOME_FOLDER}|/scratch\d?/)"
 _HOME = rf"{PERSONAL_FOLDER}{_NAME}"
 USER_IN_PATH = rf"(?:{_HOME_FOLDER}|[/\\]torchinductor_)([^/\\\s]+)"
 _HOMES = re.compile(rf"(?:[A-Z]:)?(?:[/\\][\w.-]+){{0,8}}?{_HOME}|(?<![\w.])/root(?![\w.-])")
+_SIGN_OF_HOME = re.compile(r"[/\\](?:home|[Uu]sers|scratch|root)")
 
 
 def without_homes(text: str) -> str:
+    if "/" not in text and "\\" not in text:
+        return text
     with suppress(RuntimeError):
-        if len((home := Path.home()).parts) > 1:
+        if str(home := Path.home()) in text and len(home.parts) > 1:
             text = re.sub(rf"(?<![\w.]){re.escape(str(home))}(?![\w.-])", "~", text)
-    return _HOMES.sub("~", text)
+    return _HOMES.sub("~", text) if _SIGN_OF_HOME.search(text) else text
 
 
 def local_users(paths: Iterable[Path]) -> set[str]:

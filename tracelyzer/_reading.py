@@ -57,7 +57,10 @@ def read_here(tasks: Sequence[Task], read: Reader) -> Generator[tuple[Task, Outc
     count = min(jobs or work // _BYTES_A_WORKER, len(tasks))
     if count > 1 and not jobs:
         count = min(count, affordable(sorted(map(memory_for, tasks), reverse=True)))
-    if count > 1:
+    if count > 1 and not jobs:
+        with started(count - 1, read.folder) as workers:
+            yield from workers.each_with_help(read, tasks)
+    elif count > 1:
         with started(count, read.folder) as workers:
             yield from workers.each(read, tasks)
     else:

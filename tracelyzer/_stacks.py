@@ -5,8 +5,8 @@ import numpy as np
 from tracelyzer._arrays import NONE, Ints, counts_before, distinct, run_ends, sorting
 
 _MANY = 2000
-_ONE_MORE = 1 << 42
-"""Far more than the indices of the spans that are open at once can sum to."""
+_INDEX_BITS = 40
+"""For the sum of the indices of the spans that are open at once. Their count lies above it."""
 
 
 def outermost_first(start: Ints, end: Ints) -> Ints | None:
@@ -44,7 +44,7 @@ def innermost(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     Most spans leave the stack as they found it, so their end restores what came before their start.
     """
     count = len(start)
-    if count < _MANY:
+    if not _MANY <= count < 1 << _INDEX_BITS // 2:
         times = distinct(start, end)
         return times, _latest_open(start, end, times)
     times = np.concatenate((end, start))
@@ -53,7 +53,7 @@ def innermost(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     began, ended = opens.nonzero()[0], (~opens).nonzero()[0]
     closing = order[ended]
     # As many spans, whose indices have the same sum, are the same: those that left were earlier.
-    weights = np.arange(_ONE_MORE, _ONE_MORE + count)
+    weights = np.arange(count) + (1 << _INDEX_BITS)
     stack = np.concatenate((-weights, weights))[order].cumsum()  # it ends in 0, as it began
     before = began[closing] - 1
     crossing = (stack[ended] != stack[before]).nonzero()[0]
@@ -66,15 +66,15 @@ def innermost(start: Ints, end: Ints) -> tuple[Ints, Ints]:
         left[closing] = ended
         seen = (passed[began] < passed[left]).nonzero()[0]
         owner[odd] = np.append(seen, NONE)[_latest_open(began[seen], left[seen], odd)]
-    owner[-1] = NONE
-    like = np.arange(2 * count)
-    like[ended], like[odd], like[-1] = before, odd, -1
-    while len(ended):
-        near = like[ended]
-        like[ended] = far = like[near]
-        ended = ended[(far != near).nonzero()[0]]
+    # Any other end takes the owner of the edge before it at the same depth.
+    depth = stack >> _INDEX_BITS
+    settled = opens | (depth == 0)
+    settled[odd], owner[depth == 0] = True, NONE
+    by_depth = depth.astype(np.min_scalar_type(depth.max())).argsort(kind="stable")
+    firsts = settled[by_depth].nonzero()[0]
+    owner[by_depth] = owner[by_depth[firsts]].repeat(np.diff(firsts, append=len(times)))
     lasts = run_ends(times)
-    return times[lasts], owner[like[lasts]]
+    return times[lasts], owner[lasts]
 
 
 def _latest_open(start: Ints, end: Ints, times: Ints) -> Ints:

@@ -1,5 +1,6 @@
 """Worker processes, none of which outlives the work, however it ends."""
 
+import gc
 import os
 import signal
 import threading
@@ -19,6 +20,8 @@ from tracelyzer._tuning import ONE_THREAD, keep_freed_memory
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
+_OBJECTS_A_COLLECTION = 200_000
+"""More than loading the analysis makes."""
 CHECK_S = 0.2
 """polars' handler of Ctrl-C restarts a wait that has no end."""
 
@@ -44,10 +47,58 @@ class Workers:
                 future = finished.get(timeout=CHECK_S)
                 yield futures.pop(future), future.result()
 
+    def each_with_help(
+        self, work: Callable[[Task], Outcome], tasks: Sequence[Task]
+    ) -> Iterator[tuple[Task, Outcome]]:
+        """Likewise, but this process does its share, which saves starting one more."""
+        waiting = deque(tasks)
+        finished: SimpleQueue[tuple[Task, Future[Outcome]]] = SimpleQueue()
+
+        def feed(task: Task, future: Future[Outcome]) -> None:
+            with suppress(IndexError):
+                while True:
+                    wait([future])
+                    finished.put((task, future))
+                    future = self._submit_or_fail(work, task := waiting.popleft())
+
+        own = waiting.popleft()
+        for task in [waiting.popleft() for _ in range(min(self.count, len(waiting)))]:
+            threading.Thread(target=feed, args=(task, self.submit(work, task)), daemon=True).start()
+        try:
+            yield own, work(own)
+            for _ in tasks[1:]:
+                yield _next_outcome(work, waiting, finished)
+        finally:
+            waiting.clear()
+
+    def _submit_or_fail(self, work: Callable[[Task], Outcome], task: Task) -> Future[Outcome]:
+        try:
+            return self.submit(work, task)
+        except RuntimeError as error:  # the pool is broken, or shut down
+            failed: Future[Outcome] = Future()
+            failed.set_exception(error)
+            return failed
+
     def in_order(self, work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterator[Outcome]:
         futures = deque(self.submit(work, task) for task in tasks)
         while futures:
             yield awaited(futures.popleft())
+
+
+def _next_outcome(
+    work: Callable[[Task], Outcome],
+    waiting: deque[Task],
+    finished: SimpleQueue[tuple[Task, Future[Outcome]]],
+) -> tuple[Task, Outcome]:
+    while True:
+        with suppress(Empty):
+            task, future = finished.get(block=not waiting, timeout=CHECK_S)
+            return task, future.result()
+        try:
+            task = waiting.popleft()
+        except IndexError:
+            continue
+        return task, work(task)
 
 
 def awaited(future: Future[Outcome]) -> Outcome:
@@ -100,6 +151,7 @@ def _begin(parent: int, register: Path) -> None:
         os.setpgid(0, 0)
         (register / str(os.getpid())).touch()
     keep_freed_memory()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
 
 

@@ -10,7 +10,7 @@ import polars.selectors as cs
 from tracelyzer._arrays import NONE, firsts_of
 from tracelyzer._conclusions.hosts.joining import Joined, join
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._frames import added, constant, ints, is_in, joined, kept
+from tracelyzer._frames import added, constant, ints, is_in, joined, kept, without
 from tracelyzer._knowledge import CAUSE_NAMES, category_of
 from tracelyzer._process.names import short_frames
 from tracelyzer._process.store import Table
@@ -184,18 +184,19 @@ def spread(
 
     Each list of keys is tried on the rows that the ones before did not match. The rest get nulls.
     """
-    parts: list[pl.DataFrame] = []
+    parts = [rows.clear().hstack(weights[over].clear())]
+    weights = kept(weights, weights["ns"].to_numpy() > 0)
     for key in keys:
-        if parts and not len(rows):
+        if not len(rows) or not len(weights):
             break
         shares = (
-            weights.filter(pl.col("ns") > 0)
+            weights[*key, *over, "ns"]
             .join(rows, key, "semi", maintain_order="left")
             .group_by(*key, *over, maintain_order=True)
             .agg(share=pl.col("ns").sum())
             .with_columns(pl.col("share") / pl.col("share").sum().over(key))
         )
-        joined = rows.join(shares, key, maintain_order="left_right")
-        parts.append(joined.with_columns(pl.col("ns") * pl.col("share")).drop("share"))
+        found = rows.join(shares, key, maintain_order="left_right")
+        parts.append(without(added(found, ns=found["ns"] * found["share"]), "share"))
         rows = rows.join(shares, key, "anti", maintain_order="left")
     return pl.concat([*parts, rows], how="diagonal")

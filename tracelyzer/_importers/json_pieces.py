@@ -23,7 +23,9 @@ Event = TypeVar("Event")
 Skim = Callable[[bytes, int, int], tuple[int, int, bool]]
 """Given text, a start and an end: the bytes and events that it took, and whether one stopped it."""
 
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 22
+_DECODED_BYTES = 1 << 20
+"""At once. Objects for more would not stay in the cache."""
 _GUESS_BYTES = 1 << 13
 _FIRST_SKIM_BYTES = 1 << 18
 _LONGEST_PAUSE_BYTES = 1 << 24
@@ -161,7 +163,8 @@ class Document(Generic[Event]):
             if self.skim and text.offset >= self._skim_from and self._skimmed(self.skim):
                 yield []
                 continue
-            size = min(text.piece_bytes, self._pause_bytes) if self.skim else text.piece_bytes
+            size = min(text.piece_bytes, _DECODED_BYTES)
+            size = min(size, self._pause_bytes) if self.skim else size
             text.fill(size // 2)
             if events := self._guessed(size):
                 self.events_read += len(events)
@@ -182,7 +185,7 @@ class Document(Generic[Event]):
         """Where skimming keeps stopping early, it is tried on less, and ever more seldom."""
         text = self._text
         size = min(self._skim_bytes, text.piece_bytes)
-        text.fill(size // 2 + _NEAR_BYTES)
+        text.fill(3 * size // 4 + _NEAR_BYTES)
         taken, events, stopped = skim(text.data, text.at, text.at + size)
         text.at += taken
         self.events_read += events

@@ -9,6 +9,7 @@ from tracelyzer._arrays import (
     NONE,
     Bools,
     Ints,
+    among,
     chosen_by,
     counts_before,
     distinct,
@@ -46,6 +47,7 @@ _ACTIVATION_BYTES = 2048
 _HELD_UP_NS = 200_000
 _NAMES = ["function", "stage", "operator"]
 _PATTERNS = pl.Series(PATTERN.categories, dtype=PATTERN)
+_SPINNING = [CODE["no_demand.waiting_for_requests"], CODE["unknown.scheduler_or_no_requests"]]
 UNPROBED = -(2**62)
 Rows = dict[str, Ints]
 
@@ -63,10 +65,19 @@ class CodeNames:
 
     def _of(self, thread: int, window: Window) -> tuple[Coded, list[Track]]:
         if len(self._host.windows) > 1:
-            return _tracks(self._host.stack(thread, window))
+            return self._build(thread, window)
         if thread not in self._built:
-            self._built[thread] = _tracks(self._host.stack(thread, window))
+            self._built[thread] = self._build(thread, window)
         return self._built[thread]
+
+    def _build(self, thread: int, window: Window) -> tuple[Coded, list[Track]]:
+        """A server with nothing to do spins. The span that says so names all of that time."""
+        stack, activity = self._host.stack(thread, window), self._host.of(thread)
+        if (idle := among(activity.values, _SPINNING)).any():
+            opened, closed = Track.compact(activity.times, np.where(idle, 1, NONE)).spoken()
+            inside = _inside(stack.start, stack.end, opened, closed)
+            stack = stack.where(~inside | HOST_ACTIVITIES.matches(stack.name))
+        return _tracks(stack)
 
     def named(self, rows: Rows) -> Iterator[pl.DataFrame]:
         """Split rows wherever the names change. A row with a `probe` takes that instant's names.
@@ -103,8 +114,7 @@ def _tracks(stack: Stack) -> tuple[Coded, list[Track]]:
     operator = track(operators).over(track(calls))
 
     # The program's own frames hide nearly all else.
-    opened, closed = union(start[own], end[own])
-    shows = end > prepended(UNPROBED, closed)[counts_before(opened, start, "right")]
+    shows = ~_inside(start, end, *union(start[own], end[own]))
     function = track(own).over(
         track(labels[(shows & ~is_marker)[labels]]),
         track(operators[shows[operators]]).over(track(calls[shows[calls]]))
@@ -114,6 +124,11 @@ def _tracks(stack: Stack) -> tuple[Coded, list[Track]]:
     )
     stage = track((HOST_ACTIVITIES.matches(name) & (stack.layer != CALL)).nonzero()[0])
     return name, [function, stage, operator]
+
+
+def _inside(start: Ints, end: Ints, opened: Ints, closed: Ints) -> Bools:
+    """Whether each span lies within one of some sorted, disjoint intervals."""
+    return end <= prepended(UNPROBED, closed)[counts_before(opened, start, "right")]
 
 
 def _named(rows: Rows, names: Coded, tracks: list[Track]) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._frames import looked_up
+from tracelyzer._frames import Coded, positions
 from tracelyzer._homes import PERSONAL_FOLDER
 from tracelyzer._text import shortened
 
@@ -23,13 +23,13 @@ def short_frame(name: pl.Expr) -> pl.Expr:
     """A Python frame with its path cut to the last two parts, neither of them a user's name."""
     return (
         name.cast(pl.String)
-        .str.replace(rf"^.*{PERSONAL_FOLDER}[^/\\]+[/\\](.+\(\d+\): )", "$1")
+        .str.replace(rf"^.*{PERSONAL_FOLDER}[^/\\]+[/\\](.+\([0-9]+\): )", "$1")
         .str.replace(r"^.*[/\\]([^/\\]+[/\\][^/\\]+\.py\()", "$1")
     )
 
 
 def short_frames(names: pl.Series) -> pl.Series:
     """Likewise for a long column, in which each name is shortened once."""
-    distinct = names.unique().drop_nulls().to_frame("name")
-    known = distinct.with_columns(short=short_frame(pl.col("name")).cast(pl.Categorical))
-    return looked_up(names.to_frame("name"), "name", known)["short"].alias(names.name)
+    coded = Coded.of(names)
+    short = coded.names.to_frame("name").select(short_frame(pl.col("name")).cast(pl.Categorical))
+    return short.to_series()[positions(coded.index)].alias(names.name)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tracelyzer._arrays import NONE, Ints, counts_before, medians_by
-from tracelyzer._frames import Coded, frame, ints, joined, kept, nulls, positions
+from tracelyzer._arrays import NONE, Ints, counts_before, medians_by, run_ends
+from tracelyzer._frames import Coded, codes, flags, frame, ints, joined, kept, nulls, positions
 from tracelyzer._intervals import Track, covered_before
 from tracelyzer._process.host import HostActivity, launching_threads
 from tracelyzer._process.spans import LAYERS
@@ -79,6 +79,7 @@ def _own_times(ops: pl.DataFrame, host: HostActivity) -> Iterator[tuple[Ints, In
         columns, names = [np.zeros((3, 0), np.int64)], [Coded.of(host.calls["name"].clear())]
         for thread, spoken in working.items():
             stack = host.stack(thread, window)
+            stack = stack.where((stack.start <= last) & (stack.end >= first))
             track = Track.of(stack.start, stack.end, np.arange(len(stack.start)))
             pieces = track.between(max(first, window[0]), min(last, window[1]))
             time = np.diff(covered_before(*spoken, np.append(pieces.start, pieces.end[-1:])))
@@ -95,15 +96,19 @@ def _own_times(ops: pl.DataFrame, host: HostActivity) -> Iterator[tuple[Ints, In
 
 def _step_pace(steps: pl.DataFrame, medians: pl.DataFrame) -> pl.Series:
     """For each step, how long its calls took against the same calls in fast steps of its phase."""
-    kind = steps.select(pl.struct("phase", "graphed").rank("dense").cast(pl.Int64)).to_series()
-    like = kind.gather(medians["step"]) * 2**32 + medians["name"].to_physical()
-    by_step = (
-        medians.with_columns(like=like)
-        .filter(pl.len().over("like") >= _REPEATED)
-        .with_columns(ratio=pl.col("own") / pl.col("own").quantile(0.25).over("like"))
-        .group_by("step")
-        .agg(pl.col("ratio").median(), pl.col("len").sum())
-        .filter(pl.col("len") >= _CALLS_A_STEP)
-    )
-    numbers = pl.DataFrame({"step": np.arange(len(steps))})
-    return numbers.join(by_step, "step", "left", maintain_order="left")["ratio"]
+    step, own = ints(medians, "step"), medians["own"].to_numpy()
+    _, phase = np.unique(steps["phase"].to_list(), return_inverse=True)
+    like = (2 * phase + flags(steps, "graphed"))[step] * 2**32 + codes(medians, "name")
+    order = np.lexsort((own, like))
+    lasts = run_ends(like[order])
+    counts = np.diff(lasts, prepend=-1)
+    fast = own[order[lasts - counts + 1 + (counts + 1) // 4]].repeat(counts)  # the lower quartile
+    repeated = (counts >= _REPEATED).repeat(counts)
+    rows = order[repeated]
+    step, ratio = step[rows], own[rows] / fast[repeated]
+    sizes = np.bincount(step, minlength=len(steps))
+    told = np.flatnonzero(np.bincount(step, ints(medians, "len")[rows]) >= _CALLS_A_STEP)
+    ratio, lasts, sizes = ratio[np.lexsort((ratio, step))], sizes.cumsum()[told] - 1, sizes[told]
+    pace = np.full(len(steps), np.nan)
+    pace[told] = (ratio[lasts - sizes // 2] + ratio[lasts - (sizes - 1) // 2]) / 2
+    return pl.Series(pace, nan_to_null=True)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer import _result
-from tracelyzer._frames import ints
+from tracelyzer._frames import ints, is_in, kept
 from tracelyzer._intervals import covered_before, union
 from tracelyzer._process.host import HostActivity
 from tracelyzer._process.ledger import Bubbles, cut_by_thread, gap_owners
@@ -57,11 +57,12 @@ def core_shares(
 
 def gpu_metrics(ops: pl.DataFrame, counters: pl.DataFrame) -> list[_result.Metric]:
     """From the first operation to the last."""
-    samples = counters.filter(pl.col("name").is_in(list(METRICS))).sort("time")
-    if not len(samples):
+    if not len(samples := kept(counters, is_in(counters, "name", *METRICS))):
         return []
-    samples = samples.with_columns(since=pl.col("time").shift().over("name")).filter(
-        pl.col("time") > ops["start"][0], pl.col("since") < ints(ops, "end").max()
+    samples = (
+        samples.sort("time")
+        .with_columns(since=pl.col("time").shift().over("name"))
+        .filter(pl.col("time") > ops["start"][0], pl.col("since") < ints(ops, "end").max())
     )
     compute = ops["start", "end"].filter(ops["class"] == "compute")
     busy = union(ints(compute, "start"), ints(compute, "end"))

@@ -73,5 +73,11 @@ class Stack:
         name = Coded.of(spans["name"].clone().append(calls["name"]))
         return cls(start[rows], end[rows], layer[rows], name.part(rows))
 
+    def where(self, chosen: Bools) -> Self:
+        if chosen.all():
+            return self
+        rows = chosen.nonzero()[0]
+        return type(self)(self.start[rows], self.end[rows], self.layer[rows], self.name.part(rows))
+
     def rows(self, layer: str) -> Ints:
         return np.flatnonzero(self.layer == LAYERS[layer])

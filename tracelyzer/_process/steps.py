@@ -14,13 +14,10 @@ from tracelyzer._arrays import (
     counts_before,
     firsts_of,
     prepended,
-    reach_before,
 )
 from tracelyzer._frames import (
-    Coded,
     added,
     frame,
-    holds,
     ints,
     is_in,
     kept,
@@ -30,12 +27,11 @@ from tracelyzer._frames import (
     without,
 )
 from tracelyzer._intervals import Track
-from tracelyzer._knowledge import CODE, KERNEL_PURPOSES, STEP_MARKERS
-from tracelyzer._knowledge.rules import matching_texts
+from tracelyzer._knowledge import CODE, KERNEL_PURPOSES
 from tracelyzer._process.host import HostActivity, launching_threads
+from tracelyzer._process.markers import COUNTS, find_markers
 from tracelyzer._process.repetition import repeating_starts
 
-_COUNTS = ["prefill", "decode", "mixed", "prefill_tokens", "decode_tokens", "context_tokens"]
 _PREPARING = [CODE["cpu.scheduling"], CODE["cpu.input_prep"]]
 _AWAITING_GPU = [CODE["cpu.sync"], CODE["cpu.worker_broadcast"]]
 _LAST_MOMENTS_NS = 100_000
@@ -55,7 +51,7 @@ class Steps:
 
 def find_steps(ops: pl.DataFrame, host: HostActivity, guess: str) -> Steps:
     """`guess` is the phase of a step that states none: `train`, `serve` or `unknown`."""
-    marks = _markers(kept(host.known, STEP_MARKERS.numbers(host.known["name"]) != NONE))
+    marks = find_markers(host.known)
     source: Literal["markers", "repetition"] = "markers" if len(marks) else "repetition"
     if (launched := ops["launch_start"]).has_nulls():
         launched = launched.forward_fill()
@@ -77,41 +73,6 @@ def find_steps(ops: pl.DataFrame, host: HostActivity, guess: str) -> Steps:
     table = _with_host(_with_phase(table, marks, guess), marks, ops, host)
     table = added(without(table, "step"), pace=nulls("pace", pl.Float64(), len(table)))
     return Steps(table, source if len(table) else None)
-
-
-def _markers(spans: pl.DataFrame) -> pl.DataFrame:
-    """`start`, `end`, the stated counts and `dummy`, with NONE for what is not stated."""
-    names, kinds = Coded.of(spans["name"]), STEP_MARKERS.labels
-    numbers = STEP_MARKERS.of_distinct(names)
-    used = min(numbers[numbers != NONE], default=len(kinds))
-    patterns = [
-        one for kind, some in STEP_MARKERS.ordered() if kinds.index(kind) == used for one in some
-    ]
-    stated = np.full((len(_COUNTS) + 1, len(numbers)), NONE)
-    texts, open_ = matching_texts(names.names), numbers == used
-    for pattern in patterns:
-        if (
-            open_.any()
-            and (found := open_ & holds(texts, pl.col("name").str.contains(pattern))).any()
-        ):
-            open_ &= ~found
-            groups = kept(texts, found).select(pl.col("name").str.extract_groups(pattern))
-            for group in groups.to_series().struct.unnest().get_columns():
-                if group.name in _COUNTS:
-                    stated[_COUNTS.index(group.name), found] = ints(
-                        group.cast(pl.Int32, strict=False).to_frame(), group.name
-                    )
-                elif group.name == "dummy":
-                    stated[-1, found] = group.is_not_null().to_numpy()
-    is_step = (numbers == used) & (stated[:3].max(axis=0) != 0)
-    rows = is_step[names.index].nonzero()[0]
-    start, end = ints(spans, "start"), ints(spans, "end")
-    rows = rows[np.lexsort((-end[rows], start[rows]))]
-    rows = rows[end[rows] > reach_before(end[rows], np.zeros_like(rows), -(2**62))]
-    *counts, dummy = stated[:, names.index[rows]]
-    return frame(
-        start=start[rows], end=end[rows], **dict(zip(_COUNTS, counts, strict=True)), dummy=dummy
-    )
 
 
 def _assign(ops: pl.DataFrame, launched: Ints, marks: pl.DataFrame) -> Ints:
@@ -164,7 +125,7 @@ def _totals(ops: pl.DataFrame, step: Ints, at: Ints) -> pl.DataFrame:
 
 def _with_phase(table: pl.DataFrame, marks: pl.DataFrame, guess: str) -> pl.DataFrame:
     prefill, decode, mixed, prefill_tokens, decode_tokens, context = (
-        ints(marks, name) for name in _COUNTS
+        ints(marks, name) for name in COUNTS
     )
     dummy, compute = ints(marks, "dummy") == 1, ints(table, "compute_ns")
     graphed = 2 * ints(table, "graphed_ns") > compute

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tracelyzer._arrays import NONE
-from tracelyzer._frames import ints
+from tracelyzer._arrays import NONE, Bools, Ints
+from tracelyzer._frames import added, ints, is_in, kept
 from tracelyzer._intervals import Track
 from tracelyzer._options import Selection
-from tracelyzer._process.threads import span_track
 from tracelyzer._ranks.jobs import Job
 from tracelyzer._ranks.window import Window
 
@@ -48,14 +47,11 @@ def find_scope(job: Job, window: Window, selection: Selection) -> Scope:
         if 0 < len(table) < len(ends):  # it may have missed the first steps, or else the last
             nearest = np.abs(ends - (table["end"][0] + job.offset(index))).argmin()
             first = min(int(nearest), len(ends) - len(table))
-        table = table.with_columns(
-            worker=pl.lit(index, pl.Int64), step=pl.int_range(pl.len()) + first
-        ).with_columns(
-            selected=_wanted(selection) & (pl.col("end") > low) & (pl.col("start") < high),
-        )
-        chosen = table.filter("selected")
+        step, start, end = np.arange(len(table)) + first, ints(table, "start"), ints(table, "end")
+        selected = _wanted(selection, table, step) & (end > low) & (start < high)
+        table = added(table, worker=np.full(len(table), index), step=step, selected=selected)
         rest = Track.constant(NONE if selection.by_step else NO_STEP)
-        whole = span_track(chosen, ints(chosen, "step")).over(rest)
+        whole = Track.of(start[selected], end[selected], step[selected]).over(rest)
         tracks.append(whole.within(np.array([low]), np.array([high])))
         numbered.append(table)
     return Scope(pl.concat(numbered, rechunk=True), tracks)
@@ -63,18 +59,15 @@ def find_scope(job: Job, window: Window, selection: Selection) -> Scope:
 
 def _in_window(job: Job, window: Window, index: int) -> pl.DataFrame:
     low, high = window.by_worker[index]
-    start, end = pl.col("start").fill_null(low), pl.col("end")
-    return (
-        job.workers[index]
-        .lane.steps.table.with_columns(
-            partial=(start < low) | (end > high), start=start.clip(low), end=end.clip(None, high)
-        )
-        .filter(pl.col("end") > pl.col("start"))
-    )
+    table = job.workers[index].lane.steps.table
+    start, end = ints(table, "start"), ints(table, "end")
+    partial = ((start < low) & (start != NONE)) | (end > high)
+    start, end = np.where(start == NONE, low, np.maximum(start, low)), np.minimum(end, high)
+    return kept(added(table, partial=partial, start=start, end=end), end > start)
 
 
-def _wanted(selection: Selection) -> pl.Expr:
-    in_ranges = (pl.col("step").is_between(*one) for one in selection.steps)
-    return (pl.any_horizontal(in_ranges) if selection.steps else pl.lit(True)) & (
-        pl.col("phase") == selection.phase if selection.phase else pl.lit(True)
-    )
+def _wanted(selection: Selection, table: pl.DataFrame, step: Ints) -> Bools:
+    wanted = np.full(len(step), not selection.steps)
+    for first, last in selection.steps:
+        wanted |= (step >= first) & (step <= last)
+    return wanted & is_in(table, "phase", selection.phase) if selection.phase else wanted

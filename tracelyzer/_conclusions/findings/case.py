@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import and_
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from tracelyzer import _result, _text
+from tracelyzer._arrays import among, values_of
 from tracelyzer._conclusions.findings.kinds import Kind
 from tracelyzer._conclusions.findings.moments import worst_moment
 from tracelyzer._conclusions.run import HEALTHY_BELOW, LEAST_STEPS, Run
 from tracelyzer._conclusions.tables import NAMES, RunTables, spread
+from tracelyzer._frames import added, codes, holds, kept
 from tracelyzer._knowledge import LOST_CATEGORIES
 from tracelyzer._ranks.steps import NO_STEP
 
@@ -25,6 +30,7 @@ _ALWAYS_SOME = ["interconnect", "overhead", "unknown", "imbalance"]
 _INHERENT = pl.col("category").is_in(_ALWAYS_SOME) | pl.col("cause").is_in(_ORDINARY)
 """A healthy run has some of each."""
 _MAY_BE_CORES = ["slow_host", "slow_function", "slow_periods", "host_pause", "untraced", "off_core"]
+_SUM, _ROUNDED = pl.col("ns").sum(), pl.col("ns").round()
 _FUNCTIONS_KEPT = 8
 _RANK_SHARE = 0.1
 """Of the costliest rank's part, for another rank to be named."""
@@ -40,9 +46,9 @@ class Claim:
         return float(self.rows["ns"].sum())
 
     def share(self, where: pl.Expr) -> float:
-        return float(self.rows.filter(where)["ns"].sum()) / self.ns
+        return float(self.rows["ns"].filter(pl.Series(holds(self.rows, where))).sum()) / self.ns
 
-    @property
+    @cached_property
     def ranks(self) -> list[int]:
         """Where it arose, costliest first."""
         sums = largest(self.rows, "source")
@@ -98,12 +104,18 @@ class Case:
 
     def claim(self, *where: pl.Expr, part: pl.Expr | float = 1.0) -> Claim | None:
         """Take a part of the matching time, so that no later finding can. None if it is trivial."""
-        taken = pl.when(*where).then(pl.col("ns") * part).otherwise(0).fill_null(0)
-        table = self._unclaimed.with_columns(taken=taken)
-        claim = Claim(table.filter(pl.col("taken") > 0).with_columns(ns="taken").drop("taken"))
+        if not (matching := holds(self._unclaimed, reduce(and_, where))).any():
+            return None
+        ns = self._unclaimed["ns"].to_numpy()
+        if isinstance(part, pl.Expr):
+            taken = self._unclaimed.select(pl.col("ns") * part).to_series().fill_null(0).to_numpy()
+        else:
+            taken = ns * part
+        taken = np.where(matching, taken, 0)
+        claim = Claim(kept(added(self._unclaimed, ns=taken), taken > 0))
         if not claim.ns or not self._matters(claim):
             return None
-        self._unclaimed = table.with_columns(pl.col("ns") - pl.col("taken")).drop("taken")
+        self._unclaimed = added(self._unclaimed, ns=ns - taken)
         return claim
 
     def _matters(self, claim: Claim) -> bool:
@@ -124,8 +136,11 @@ class Case:
         exact = ["job", "source", "step", "cause", "tag"]
         rows = rows.group_by(exact, maintain_order=True).agg(pl.col("ns").sum())
         keys = [exact, ["source", "cause"], ["job", "cause"]]
-        work = self.tables.host_work.filter(pl.col("cause").is_in(rows["cause"].implode()))
+        work = self.tables.host_work[*exact, *NAMES, "ns"]
+        work = kept(work, among(codes(work, "cause"), values_of(codes(rows, "cause"))))
         own = spread(rows, work, NAMES, keys)
+        if not own["function"].has_nulls() or not len(self.tables.server_work):
+            return own.sort(pl.col("function").is_null(), maintain_order=True)
         unnamed = pl.col("function").is_null()
         served = spread(
             own.filter(unnamed).drop(NAMES), self.tables.server_work, NAMES, [["cause"]]
@@ -211,8 +226,10 @@ class Case:
 
 def largest(table: pl.DataFrame, column: str) -> list[tuple[Any, float]]:
     """Each value with its total `ns`, largest first."""
-    sums = table.group_by(column).agg(pl.col("ns").sum())
-    return list(sums.sort(pl.col("ns").round(), column, descending=[True, False]).iter_rows())
+    if not len(table):
+        return []
+    sums = table[column, "ns"].group_by(column).agg(_SUM)
+    return list(sums.sort(_ROUNDED, column, descending=[True, False]).iter_rows())
 
 
 def caused(*causes: str) -> pl.Expr:

@@ -5,6 +5,7 @@ import polars as pl
 from tracelyzer import _text
 from tracelyzer._conclusions.findings.case import Case, Explained
 from tracelyzer._conclusions.findings.kinds import Option
+from tracelyzer._frames import codes, frame
 from tracelyzer._knowledge import BATCH_WAITS, CODE
 from tracelyzer._replay.changes import (
     Change,
@@ -55,13 +56,19 @@ def no_syncs(case: Case, one: Explained) -> Option:
 def removed(claimed: pl.DataFrame, case: Case) -> Change:
     """Each cause shrinks by the share claimed. Claimed nearly whole, it also goes where hidden."""
 
+    both = [
+        frame(
+            rank=rows["source"],
+            cause=codes(rows, "cause"),
+            step=rows["step"],
+            ns=rows["ns"].to_numpy().round(),
+        )
+        for rows in (claimed, case.tables.ledger)
+    ]
+
     def left(*keys: str) -> pl.DataFrame:
         part, whole = (
-            rows.select("step", "ns", rank="source", cause=pl.col("cause").to_physical())
-            .cast({"cause": pl.Int64})
-            .group_by("rank", "cause", *keys)
-            .agg(pl.col("ns").round().sum())
-            for rows in (claimed, case.tables.ledger)
+            rows.group_by("rank", "cause", *keys).agg(pl.col("ns").sum()) for rows in both
         )
         factor = (1 - pl.col("ns") / pl.col("ns_right").clip(1)).clip(0).round(4)
         return part.join(whole, ["rank", "cause", *keys]).select(

@@ -15,6 +15,7 @@ from tracelyzer._frames import (
     constant,
     first_known,
     ints,
+    is_in,
     kept,
     looked_up,
     ordered,
@@ -128,9 +129,15 @@ def _with_costs(
     joined = gpu_ops.hstack(
         looked_up(gpu_ops, "external_id", costs.filter(pl.col("external_id") > 0))
     )
-    length = (pl.col("end") - pl.col("start")) * (pl.col("kind") == "kernel")
-    share = (length / length.sum().over("external_id")).fill_nan(None)
-    return joined.with_columns(pl.col("flops", "operand_bytes") * share)
+    if joined["flops"].null_count() == len(joined):
+        return joined
+    rows = (~np.isnan(joined["flops"].to_numpy())).nonzero()[0]
+    length = ((ints(joined, "end") - ints(joined, "start")) * is_in(joined, "kind", "kernel"))[rows]
+    _, operator = np.unique(ints(joined, "external_id")[rows], return_inverse=True)
+    share, whole = np.full(len(joined), np.nan), np.bincount(operator, length)[operator]
+    share[rows[whole > 0]] = length[whole > 0] / whole[whole > 0]
+    shares = pl.Series(share, nan_to_null=True)
+    return added(joined, **{name: joined[name] * shares for name in ("flops", "operand_bytes")})
 
 
 def _stated_groups(gpu_ops: pl.DataFrame) -> dict[str, tuple[int, ...]]:
