@@ -1,5 +1,7 @@
 """A long trace is handled in blocks and windows, which must not change what is found."""
 
+import os
+import time
 from dataclasses import replace
 
 import loky
@@ -10,7 +12,7 @@ from tests.nsight_writer import Export
 from tests.rewriting import text_of
 from tests.simulator import Scenario, simulate
 from tests.test_replay import planted
-from tracelyzer import _capacity, _pipeline, _reading, analyze
+from tracelyzer import TraceError, _capacity, _pipeline, _reading, _workers, analyze
 from tracelyzer._importers.kineto import sharing
 from tracelyzer._importers.kineto.events import EventColumns
 from tracelyzer._importers.nsight import fetching
@@ -74,6 +76,36 @@ def test_an_export_shared_among_workers_gives_the_same_result(tmp_path, monkeypa
     monkeypatch.setattr(Workers, "in_order", lambda *all: shared.append(1) or in_order(*all))
     assert analyze(path, jobs=2) == alone
     assert shared
+
+
+def test_the_caller_does_a_share_and_each_task_is_done_once(tmp_path):
+    def work(task):
+        time.sleep(0.01)
+        return task, os.getpid()
+
+    with _workers.started(2, tmp_path) as workers:
+        done = list(workers.each_with_help(work, range(30)))
+    assert sorted((task, echo) for task, (echo, _) in done) == [(n, n) for n in range(30)]
+    assert {os.getpid()} < {pid for _, (_, pid) in done}
+
+
+def test_the_caller_notices_that_its_helper_died(tmp_path):
+    caller = os.getpid()
+
+    def work(_):
+        return os.getpid() == caller or os._exit(1)
+
+    with pytest.raises(TraceError, match="died"), _workers.started(1, tmp_path) as workers:
+        list(workers.each_with_help(work, range(4)))
+
+
+def test_helping_gives_the_same_result(folder, monkeypatch):
+    alone, helped, each = analyze(folder, jobs=1), [], Workers.each_with_help
+    monkeypatch.setattr(_reading, "_BYTES_A_WORKER", 1000)
+    monkeypatch.setattr(_reading, "affordable", lambda _: 2)
+    monkeypatch.setattr(Workers, "each_with_help", lambda *all: helped.append(1) or each(*all))
+    assert analyze(folder) == alone
+    assert helped
 
 
 @pytest.mark.parametrize(

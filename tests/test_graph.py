@@ -7,11 +7,6 @@ from hypothesis import strategies as st
 from tracelyzer._replay.graph import Graph
 
 
-def each_its_own_kind(opens, seen, source, target, watched):
-    count = len(opens) + len(source)
-    return Graph(opens, seen, source, target, watched, np.ones(count), np.arange(count))
-
-
 @given(st.integers(0, 10_000), st.integers(2, 60), st.integers(0, 60))
 def test_contraction_changes_no_time(seed, points, links):
     random = np.random.default_rng(seed)
@@ -22,12 +17,15 @@ def test_contraction_changes_no_time(seed, points, links):
     pairs = random.integers(0, points, (2, links))
     source, target = pairs[:, seen[pairs[0]] < seen[pairs[1]]]
     watched = random.integers(0, points, 5)
-    cases = random.integers(0, 100, (3, points + len(source))).astype(float)
-    cases[1:, points:][random.random((2, len(source))) < 0.3] = np.nan
+    ns = random.integers(0, 9, points + len(source)).astype(float)
+    kind = np.append(random.integers(0, 3, points), random.integers(0, 8, len(source)))
+    cases = random.integers(0, 12, (4, 8)).astype(float)
+    cases[3, :3] = cases[0, :3]  # they differ only in their links
+    cases[1:, 3:][random.random((3, 5)) < 0.4] = np.nan
 
-    solved = each_its_own_kind(opens, seen, source, target, watched).times(cases)
-    for lengths, found in zip(cases, solved, strict=True):
-        times = np.zeros(points)
+    solved = Graph(opens, seen, source, target, watched, ns, kind).times(cases)
+    for factors, found in zip(cases, solved, strict=True):
+        lengths, times = ns * factors[kind], np.zeros(points)
         for point in np.argsort(seen):
             along = 0 if opens[point] else times[point - 1] + lengths[point]
             linked = (times[source] + lengths[points:])[target == point]
@@ -37,6 +35,7 @@ def test_contraction_changes_no_time(seed, points, links):
 
 def test_a_cycle_is_cut_at_its_earliest_point():
     opens, seen = np.array([1, 0, 0, 1, 0, 0], bool), np.array([0, 1, 2, 0, 3, 4])
-    graph = each_its_own_kind(opens, seen, np.array([2, 5]), np.array([4, 1]), np.array([2, 5]))
-    (times,) = graph.times([np.array([0, 10, 10, 0, 1, 1, 0, 0], float)])
+    source, target, watched = np.array([[2, 5], [4, 1], [2, 5]])
+    ns = np.array([0, 10, 10, 0, 1, 1, 0, 0], float)
+    (times,) = Graph(opens, seen, source, target, watched, ns, np.zeros(8, int)).times([np.ones(1)])
     assert times.tolist() == [20, 21]

@@ -1,9 +1,11 @@
 """Interval arithmetic against counting one nanosecond at a time."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracelyzer import _stacks
 from tracelyzer._arrays import NONE
 from tracelyzer._intervals import Track, covered_before, union, union_length
 
@@ -38,6 +40,13 @@ def test_union_covers_what_any_interval_covers(spans):
 @given(intervals)
 def test_the_interval_that_began_last_wins(spans):
     assert numbered(spans).at(TIMES).tolist() == [innermost(spans, time) for time in TIMES]
+
+
+@given(intervals)
+def test_so_it_does_by_the_method_for_long_stacks(spans):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_stacks, "_MANY", 0)
+        assert numbered(spans).at(TIMES).tolist() == [innermost(spans, time) for time in TIMES]
 
 
 @given(intervals, intervals)

@@ -62,6 +62,18 @@ def test_a_launch_gap_goes_to_what_the_thread_was_doing(analyse, name, category,
     assert ledger_us(analyse(trace)) == expected + Counter({cause: 300})
 
 
+def test_a_long_wait_for_a_batch_is_named_whole_and_not_by_its_spinning(analyse):
+    trace, wait = Trace(), "vllm/shm_broadcast.py(9): acquire_read"
+    trace.kernel(100, 200)
+    trace.python(wait, 1000, 201_000)
+    for start in range(1000, 201_000, 10_000):
+        trace.python("vllm/shm_broadcast.py(5): check", start + 1, start + 9000)
+    trace.kernel(201_100, 201_200)
+    finding = analyse(trace).findings[0]
+    assert finding.id == "scheduler_or_no_requests"
+    assert [one.name for one in finding.functions] == [wait]
+
+
 @pytest.mark.parametrize(("gap", "cause"), [(900, "cpu.dispatch"), (5000, "cpu.untraced")])
 def test_a_gap_without_spans_is_dispatch_only_if_it_is_short(analyse, gap, cause):
     trace = Trace()

@@ -125,12 +125,11 @@ class Track:
         order = times.argsort(kind="stable")
         times = times[order]
         lasts = run_ends(times)
-        # The latest of one track's times came from `order`, and the rest were the other's.
-        latest = order[lasts]
-        rest = lasts - 1 - latest
-        is_ours = latest < len(self.times)
-        ours = np.where(is_ours, latest, rest + len(self.times))
-        return Track(times[lasts], _filled(self.values[ours], other.values[lasts - 1 - ours]))
+        ours = (order < len(self.times)).cumsum()[lasts]
+        ours -= 1
+        theirs = lasts - ours
+        theirs -= 1
+        return Track(times[lasts], _filled(self.values[ours], other.values[theirs]))
 
     def cut(self, start: Ints, end: Ints) -> Pieces:
         """Split each interval wherever the track changes."""
@@ -182,5 +181,6 @@ def _alternating(start: Ints, end: Ints, value: Ints | int) -> tuple[Ints, Ints]
 
 def _filled(above: Ints, below: Ints) -> Ints:
     """Arithmetic is quicker than np.where, which branches."""
-    filled: Ints = above + (above == NONE) * (below - NONE)
+    filled: Ints = (above == NONE) * (below - NONE)
+    filled += above
     return filled

@@ -83,7 +83,6 @@ def analyze(
     from tracelyzer._cost import priced
     from tracelyzer._gates import ShareGate
     from tracelyzer._importers import expand, input_name
-    from tracelyzer._outputs import perfetto
     from tracelyzer._outputs.files import Drafts, check_output
     from tracelyzer._outputs.publish import publish
     from tracelyzer._pipeline import run_analysis
@@ -98,7 +97,11 @@ def analyze(
             gates = list(map(ShareGate.parse, fail_above))
         for path in outputs.files:
             check_output(path, inputs, [rules])
-        export = partial(perfetto.export, drafts, outputs.perfetto) if outputs.perfetto else None
+        export = None
+        if outputs.perfetto:
+            from tracelyzer._outputs import perfetto
+
+            export = partial(perfetto.export, drafts, outputs.perfetto)
         with terminal.reading_progress() as progress:
             result = run_analysis(inputs, options, progress, export)
         publish(priced(result, price) if price else result, outputs, drafts)

@@ -187,8 +187,10 @@ def rank_jobs(analyses: Sequence[JobAnalysis]) -> list[RankedJob]:
 
 def by_cause(amounts: ArrayLike) -> dict[str, int]:
     """Amounts by cause code as a mapping, largest first and without zeros."""
-    named = zip(CAUSE_NAMES, np.asarray(amounts).tolist(), strict=True)
-    return {name: round(ns) for name, ns in sorted(named, key=lambda one: -one[1]) if round(ns)}
+    values = np.asarray(amounts)
+    found = values.nonzero()[0]
+    coded = sorted(zip((-values[found]).tolist(), found.tolist(), strict=True))
+    return {CAUSE_NAMES[code]: round(-ns) for ns, code in coded if round(ns)}
 
 
 def by_category(causes: dict[str, int]) -> dict[str, int]:

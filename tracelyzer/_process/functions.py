@@ -63,16 +63,22 @@ class CodeNames:
         self._host = host
         self._built: dict[int, tuple[Coded, list[Track]]] = {}
 
-    def _of(self, thread: int, window: Window) -> tuple[Coded, list[Track]]:
+    def _of(self, thread: int, window: Window, probes: Ints) -> tuple[Coded, list[Track]]:
         if len(self._host.windows) > 1:
-            return self._build(thread, window)
+            stack = self._host.stack(thread, window)
+            if (probes != UNPROBED).all():
+                probes = np.sort(probes)
+                stack = stack.where(
+                    probes.searchsorted(stack.start) < probes.searchsorted(stack.end)
+                )
+            return self._build(thread, stack)
         if thread not in self._built:
-            self._built[thread] = self._build(thread, window)
+            self._built[thread] = self._build(thread, self._host.stack(thread, window))
         return self._built[thread]
 
-    def _build(self, thread: int, window: Window) -> tuple[Coded, list[Track]]:
+    def _build(self, thread: int, stack: Stack) -> tuple[Coded, list[Track]]:
         """A server with nothing to do spins. The span that says so names all of that time."""
-        stack, activity = self._host.stack(thread, window), self._host.of(thread)
+        activity = self._host.of(thread)
         if (idle := among(activity.values, _SPINNING)).any():
             opened, closed = Track.compact(activity.times, np.where(idle, 1, NONE)).spoken()
             inside = _inside(stack.start, stack.end, opened, closed)
@@ -91,7 +97,7 @@ class CodeNames:
                 part = own if len(windows) == 1 else _within(own, *window)
                 if len(part["start"]):
                     is_empty = False
-                    yield _named(part, *self._of(thread, window))
+                    yield _named(part, *self._of(thread, window, part["probe"]))
         if is_empty:
             nameless = Coded.of(pl.Series(dtype=pl.Categorical))
             nothing = _chosen(rows, np.zeros(len(threads), np.bool_))

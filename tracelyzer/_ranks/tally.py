@@ -82,13 +82,13 @@ def tally(
         present = np.flatnonzero(np.bincount(line.code))
         for side, times in enumerate((waits.wait_end[rows], ends[rows])):
             inside, before = _totals_before(line, present, times)
-            later = times >= line.end[-1:].max(initial=0)
+            later = (times >= line.end[-1:].max(initial=0)).nonzero()[0]
             for code, column in zip(present.tolist(), before, strict=True):
                 if code not in marks:
                     marks[code] = np.zeros((2, count), np.int64)
                 own = marks[code][side, rows]
                 own[inside] += column[:-1]
-                own += later * column[-1]
+                own[later] += column[-1]
         waiting = line.code == WAIT
         np.add.at(whole_wait, line.row[waiting], (line.end - line.start)[waiting])
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 from rich.console import Console, JustifyMethod
 from rich.padding import Padding
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -28,30 +27,41 @@ _IN_ASCII = str.maketrans({"µ": "u", "±": "+-", gains.TIMES: "x"})
 @contextmanager
 def reading_progress() -> Iterator[Callable[[int, int], None]]:
     """A live bar on a terminal. In a log, a line now and then."""
-    console = Console(stderr=True)
+    console = Console(stderr=True, emoji=False)
+    if console.is_interactive:
+        with _live_bar(console) as update:
+            yield update
+        return
+    logged = time.monotonic()
+
+    def log(done: int, total: int) -> None:
+        nonlocal logged
+        if time.monotonic() - logged >= _LOG_EVERY_S:
+            console.print(f"Read {done} of {total} files", highlight=False)
+            logged = time.monotonic()
+
+    yield log
+
+
+@contextmanager
+def _live_bar(console: Console) -> Iterator[Callable[[int, int], None]]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
     )
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
+    bar = Progress(*columns, console=console, transient=True)
     task = bar.add_task("Reading traces", total=None)
-    logged = time.monotonic()
 
     def update(done: int, total: int) -> None:
-        nonlocal logged
         stage = "Aligning ranks" if done == total else "Reading traces"
         bar.update(task, description=stage, completed=done, total=total)
-        if bar.disable and time.monotonic() - logged >= _LOG_EVERY_S:
-            console.print(f"Read {done} of {total} files", highlight=False)
-            logged = time.monotonic()
 
-    if bar.disable:
+    with bar:
         yield update
-    else:
-        with bar:
-            yield update
 
 
 def show(result: Result, report: str | None, to_stderr: bool) -> None:
@@ -98,7 +108,7 @@ def show(result: Result, report: str | None, to_stderr: bool) -> None:
 
 class Printer:
     def __init__(self, stderr: bool) -> None:
-        self.console = Console(stderr=stderr, highlight=False)
+        self.console = Console(stderr=stderr, highlight=False, emoji=False)
         self.console.width = (
             min(self.console.width, _WIDEST) if self.console.is_terminal else _WIDEST
         )

@@ -1,4 +1,7 @@
-"""Reads Nsight Systems reports and their SQLite exports into the common tables."""
+"""Reads Nsight Systems reports and their SQLite exports into the common tables.
+
+The rest of this package is loaded only for such a file.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -6,19 +9,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tracelyzer._errors import TraceError
-from tracelyzer._importers.nsight.convert import export_report
-from tracelyzer._importers.nsight.processes import read_export
 from tracelyzer._importers.source import Source
 from tracelyzer._tables import Process
 
 
 def read_sqlite(source: Source) -> list[Process]:
+    from tracelyzer._importers.nsight.processes import read_export
+
     with nullcontext(source.plain_path) if source.plain_path else _copied(source) as path:
         return read_export(path, source.label, source.helpers)
 
 
 def read_report(source: Source) -> list[Process]:
     """It is always copied, so that nsys can neither change it nor write beside it."""
+    from tracelyzer._importers.nsight.convert import export_report
+    from tracelyzer._importers.nsight.processes import read_export
+
     with _copied(source) as path:
         export = export_report(path, source.place, source.options.nsys)
         return read_export(export, source.label, source.helpers)
