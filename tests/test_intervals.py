@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from tracelyzer import _stacks
 from tracelyzer._arrays import NONE
@@ -61,7 +62,7 @@ def test_cutting_keeps_every_instant_and_its_value(spans, cuts):
     pieces = numbered(spans).cut(*columns(cuts))
     found = [
         (source, time, value)
-        for start, end, value, source in zip(*vars(pieces).values(), strict=True)
+        for start, end, value, source in zip(*astuple(pieces), strict=True)
         for time in range(start, end)
     ]
     expected = [(n, t, innermost(spans, t)) for n, cut in enumerate(cuts) for t in range(*cut)]

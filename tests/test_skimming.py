@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from tests.rewriting import read_text, text_of
 from tests.simulator import Scenario, simulate
@@ -29,7 +30,7 @@ def contents(text):
     return [
         {
             name: value.to_dict(as_series=False) if isinstance(value, pl.DataFrame) else value
-            for name, value in vars(one).items()
+            for name, value in asdict(one).items()
         }
         for one in processes
     ]

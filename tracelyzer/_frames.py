@@ -1,12 +1,12 @@
 """Operations on tables. A polars query costs as much as thousands of rows, so most avoid one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tracelyzer._arrays import NONE, Bools, Ints, sorting
@@ -203,8 +203,7 @@ def constant(value: object, dtype: pl.DataType | type[pl.DataType], length: int)
     return pl.Series([value], dtype=dtype).new_from_index(0, length)
 
 
-@dataclass(frozen=True)
-class Coded:
+class Coded(Struct, frozen=True):
     """A categorical column as its distinct names, and each row's place among them."""
 
     names: pl.Series

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Self
+
+from msgspec import Struct
 
 from tracelyzer import _text
 from tracelyzer._comparison.document import Comparison, Delta, PhaseDelta
@@ -18,8 +19,7 @@ def parse_share(text: str) -> float:
     return float(found[1]) / 100
 
 
-@dataclass(frozen=True)
-class ShareGate:
+class ShareGate(Struct, frozen=True):
     name: str
     """A lost category, one of its causes, or `lost` for all."""
     limit: float

@@ -1,10 +1,10 @@
 """Arithmetic on half-open time intervals, as whole columns of int64 nanoseconds."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Ints, counts_before, prepended, run_ends
 from tracelyzer._stacks import innermost, outermost_first
@@ -40,8 +40,7 @@ def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
     return covered
 
 
-@dataclass(frozen=True)
-class Pieces:
+class Pieces(Struct, frozen=True):
     """Parts of intervals. `source` is the index of the interval that each part was cut from."""
 
     start: Ints
@@ -50,8 +49,7 @@ class Pieces:
     source: Ints
 
 
-@dataclass(frozen=True)
-class Track:
+class Track(Struct, frozen=True):
     """One value at every instant: `values[i]` holds from `times[i]` until the next time."""
 
     times: Ints

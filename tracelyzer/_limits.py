@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
 from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from tracelyzer import _text
 from tracelyzer._errors import LimitError
@@ -20,8 +22,7 @@ _EXCESS = {
 }
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Struct, frozen=True):
     size: int = 200 * 10**9
     ratio: int = 500
     members: int = 100_000

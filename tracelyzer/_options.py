@@ -1,9 +1,10 @@
 """The user's choices, from the command line or the Python API."""
 
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
+
+from msgspec import Struct, field
 
 from tracelyzer._limits import Limits
 
@@ -14,8 +15,7 @@ STDOUT = Path("-")
 _LONGEST = {"title": 200, "note": 5000}
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     """The part of a run to analyse. Ranges of steps include both ends."""
 
     steps: tuple[tuple[int, int], ...] = ()
@@ -41,8 +41,7 @@ class Selection:
         return bool(self.steps or self.phase)
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Struct, frozen=True):
     jobs: int | None = None
     nsys: Path | None = None
     rules: Path | None = None
@@ -54,8 +53,7 @@ class Options:
     ray: str | None = None
 
 
-@dataclass(frozen=True)
-class Outputs:
+class Outputs(Struct, frozen=True):
     report: Path
     json: Path | None = None
     markdown: Path | None = None

@@ -1,9 +1,10 @@
 """Runs the importer and the per-process stage over the files, in parallel where that pays."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
+
+from msgspec import Struct
 
 from tracelyzer._capacity import affordable
 from tracelyzer._errors import TraceError
@@ -28,8 +29,7 @@ _WORTH_SHARING_BYTES = 300 << 20
 _IDLE_WORKER_BYTES = 200 << 20
 
 
-@dataclass(frozen=True)
-class Reader:
+class Reader(Struct, frozen=True):
     folder: Path
     room: int
     """The memory for one file's event stores."""

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tracelyzer import _text
 from tracelyzer._errors import NeedsConverterError, NotATraceError, TraceError

@@ -1,9 +1,9 @@
 """What every importer produces: a few typed tables for each process. Time is int64 nanoseconds."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 
 import polars as pl
+from msgspec import Struct, field
 
 OP_KIND = pl.Enum(["kernel", "copy", "memset", "graph"])  # a graph recorded whole, without nodes
 ROUTE = pl.Enum(["host_to_device", "device_to_host", "on_device", "peer", "page_migration"])
@@ -95,8 +95,7 @@ COUNTERS = pl.Schema(
 )
 
 
-@dataclass(frozen=True)
-class Profiler:
+class Profiler(Struct, frozen=True):
     name: str
     capture: dict[str, str]
     """How to record something with it, by the topics that causes.toml and checks.toml name."""
@@ -105,8 +104,7 @@ class Profiler:
     operator_event_ns: int = 0
 
 
-@dataclass(frozen=True)
-class Communicator:
+class Communicator(Struct, frozen=True):
     """A group that is known by an id that all its members share, and not by a list of them."""
 
     size: int | None
@@ -114,8 +112,7 @@ class Communicator:
     """For this process's devices, their ranks within it."""
 
 
-@dataclass(frozen=True)
-class Remark:
+class Remark(Struct, frozen=True):
     """On the capture, in the importer's words."""
 
     text: str
@@ -123,8 +120,7 @@ class Remark:
     """The code of the warning that it deserves, if any."""
 
 
-@dataclass
-class Damage:
+class Damage(Struct):
     """What was wrong with a process's file."""
 
     repaired: int = 0
@@ -138,8 +134,7 @@ class Damage:
     trailing_bytes: int = 0
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Struct, frozen=True):
     """Who a process was, as far as its trace says."""
 
     file: str
@@ -162,8 +157,7 @@ class Origin:
     """Another tool put it in one file with others, and may have lost some of it."""
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(Struct, frozen=True):
     origin: Origin
     recorded: tuple[int, int]
     """When the profiler was on."""

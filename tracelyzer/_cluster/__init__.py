@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from types import ModuleType
 from typing import Any
 from uuid import uuid4
 
 import polars as pl
+from msgspec.structs import replace
 
 from tracelyzer._cluster.connection import connected, last_line
 from tracelyzer._cluster.node import Node, NotHereError, stamp

@@ -6,10 +6,10 @@ is asked for its rows.
 
 import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+from msgspec.structs import replace
 
 from tracelyzer._errors import TraceError, UnreachableError
 from tracelyzer._process.store import Table

@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
 from typing import Literal
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import Floats
 from tracelyzer._comparison.statistics import Moments, Pair
@@ -30,8 +30,7 @@ _STALL = 2
 _LINE_NUMBER = re.compile(r"\(\d+\)(?=: )")
 
 
-@dataclass(frozen=True)
-class Samples:
+class Samples(Struct, frozen=True):
     """One run's steps. A run without any is one long step."""
 
     result: Result

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import Floats
 from tracelyzer._comparison.document import Delta
@@ -16,8 +16,7 @@ _T |= {2: 9.925, 1.5: 17.82, 1: 63.66}
 _ONE_IN = 100
 
 
-@dataclass(frozen=True)
-class Moments:
+class Moments(Struct, frozen=True):
     """Of some measures over some steps."""
 
     count: int

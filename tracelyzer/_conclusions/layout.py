@@ -1,8 +1,7 @@
 """How a job is split among its GPUs, as far as its collectives and groups show."""
 
-from dataclasses import dataclass
-
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._conclusions.run import RankedJob
 from tracelyzer._knowledge import WORK
@@ -13,8 +12,7 @@ from tracelyzer._ranks.workers import Worker
 _POOL_SHARE = 0.95
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     tensor: int | None
     pipeline: int | None
     data: int | None

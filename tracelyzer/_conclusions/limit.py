@@ -1,8 +1,7 @@
 """What bounds the useful work: measured, worked out from shapes, or inferred from the phase."""
 
-from dataclasses import dataclass
-
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer import _result, _text
 from tracelyzer._conclusions.run import Run
@@ -17,8 +16,7 @@ _LEADING_PHASE = 0.6
 _SMALL_STEP_TOKENS, _LARGE_STEP_TOKENS = 128, 1024
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(Struct, frozen=True):
     limit: _result.Limit = "unknown"
     basis: _result.LimitBasis | None = None
     evidence: str | None = None

@@ -1,12 +1,12 @@
 """The analysed run, with a rank for each worker."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import ArrayLike
 
 from tracelyzer._hosts.records import HostSamples
@@ -27,8 +27,7 @@ _MOST_LOST_LAUNCHES = 0.2
 _MOST_UNREADABLE = 0.05
 
 
-@dataclass(frozen=True)
-class RankedJob:
+class RankedJob(Struct, frozen=True, dict=True):
     number: int
     analysis: JobAnalysis
     ranks: list[int]
@@ -58,8 +57,7 @@ class RankedJob:
         return int(self.analysis.ledgers[:, CODE["work.opaque_graph"]].sum())
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True, dict=True):
     jobs: list[RankedJob]
     without_gpu: list[ProcessSummary]
     """Where the run has no GPU work at all, these are also the jobs' workers."""

@@ -1,8 +1,7 @@
 """The worst stall, and every rank's CPU and GPU around it on one clock."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer import _result, _text
 from tracelyzer._arrays import NONE
@@ -20,8 +19,7 @@ _LONGEST_RUN_UP = 8
 """In lengths of the wait."""
 
 
-@dataclass(frozen=True)
-class _Moment:
+class _Moment(Struct, frozen=True):
     """Times are on the job's clock."""
 
     job: RankedJob

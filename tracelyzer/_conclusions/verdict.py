@@ -1,7 +1,8 @@
 """The bottleneck, the culprits, the sentence that says so, and what to do next."""
 
-from dataclasses import dataclass
 from typing import cast
+
+from msgspec import Struct
 
 from tracelyzer import _result, _text
 from tracelyzer._conclusions.hosts.joining import Joined
@@ -26,8 +27,7 @@ _LOST_TO = {
 }
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     run: Run
     causes: dict[str, int]
     """Largest first."""

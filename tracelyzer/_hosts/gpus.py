@@ -1,9 +1,10 @@
 """What a second-by-second view of the GPUs can say."""
 
 from collections import Counter
-from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
+
+from msgspec import Struct
 
 from tracelyzer._hosts.load import Load
 from tracelyzer._hosts.records import GpuSample
@@ -14,8 +15,7 @@ _TURNS = 4
 _OFTEN = 0.2
 
 
-@dataclass(frozen=True)
-class GpuLoad:
+class GpuLoad(Struct, frozen=True):
     pci_address: str
     utilisation: float | None
     peak: float

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from operator import add
 from typing import Self
+
+from msgspec import Struct, field
 
 from tracelyzer._hosts.records import GpuSample, Sample, ThreadSample, core_set
 
@@ -12,8 +13,7 @@ _BUSY = 0.25
 """Of a core, wanted."""
 
 
-@dataclass(frozen=True)
-class ThreadLoad:
+class ThreadLoad(Struct, frozen=True):
     """Shares are of the time sampled."""
 
     last: ThreadSample
@@ -35,8 +35,7 @@ class ThreadLoad:
         return core_set(self.last.cores)
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(Struct, frozen=True):
     ns: int
     threads: list[ThreadLoad]
     """Those that wanted most come first."""
@@ -95,8 +94,7 @@ class Load:
         )
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     ns: int = 0
     _threads: dict[int, tuple[ThreadSample, Sequence[int]]] = field(default_factory=dict)
     _throttled_us: Counter[tuple[int, float]] = field(default_factory=Counter)

@@ -1,6 +1,5 @@
 """The lines of a file of samples. docs/watch.md describes each key. Keys may only be added."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -90,8 +89,7 @@ class Sample(Struct, omit_defaults=True):
         return self.times_ns[-1] - self.times_ns[0]
 
 
-@dataclass(frozen=True)
-class HostSamples:
+class HostSamples(Struct, frozen=True):
     file: str
     header: Header
     samples: list[Sample]

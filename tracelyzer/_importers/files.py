@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._importers.content import Content
@@ -21,8 +23,7 @@ _SUFFIXES = [*TRACE_SUFFIXES, *PACKED_SUFFIXES, "pt", "trace", "jsonl", "zip", "
 _EXTENSIONS = re.compile(rf"(\.({'|'.join(_SUFFIXES)}))+$")
 
 
-@dataclass(frozen=True)
-class InputFile:
+class InputFile(Struct, frozen=True):
     path: Path
     label: str
     """How outputs name it: from the input down, so that no home folder is shown."""

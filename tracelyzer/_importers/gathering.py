@@ -6,9 +6,11 @@ What is unpacked gets a number for a name, so nothing in an archive can choose w
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelyzer._errors import LimitError, NotATraceError, TraceError, os_reason
 from tracelyzer._importers.archives import Member, tar_members, zip_members
@@ -29,8 +31,7 @@ _OWN_OUTPUT = "is tracelyzer's own output, not a trace; tracelyzer report opens 
 _SAVED_AFAR = "is tracelyzer's own output, which must be downloaded first"
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(Struct, frozen=True):
     format: Format
     compressed: bool
     size: int

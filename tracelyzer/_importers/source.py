@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from tracelyzer._importers.content import Content
 from tracelyzer._options import Options
 from tracelyzer._workers import Workers
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     label: str
     """How outputs name the file."""
     place: Path

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
+
+from msgspec import Struct
 
 from tracelyzer._errors import TraceError, UnreachableError
 from tracelyzer._locations import is_web, without_secrets
@@ -16,8 +17,7 @@ _NOT_FOUND = 404
 _FROM_PATTERN = r"(?s)[^/]*[*?[].*"
 
 
-@dataclass(frozen=True)
-class Remote:
+class Remote(Struct, frozen=True):
     url: str
     size: int
 

@@ -3,9 +3,10 @@
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
+
+from msgspec import Struct
 
 from tracelyzer._knowledge.rules import Rules
 
@@ -14,16 +15,14 @@ def _load(name: str) -> dict[str, Any]:
     return tomllib.loads(files(__name__).joinpath(name).read_text(encoding="utf-8"))
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(Struct, frozen=True):
     label: str
     check: str | None = None
     capture: str | None = None
     needs_core: bool = False
 
 
-@dataclass(frozen=True)
-class GpuModel:
+class GpuModel(Struct, frozen=True):
     memory: int | None = None
     tflops: int | None = None
     host: int | None = None

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tracelyzer._arrays import NONE, Bools, Ints
-from tracelyzer._frames import Coded, codes, holds, positions
+from tracelyzer._frames import Coded, codes, positions
 
 Patterns = dict[str, list[str]]
 UserRules = dict[str, Patterns]
@@ -20,12 +20,14 @@ UserRules = dict[str, Patterns]
 _TEXT = pl.col("name").cast(pl.String).str.replace(r"\([0-9]+\): ", ": ")
 _NAMES_REMEMBERED = 50_000
 _UNSEEN = -2
+_UNUSUAL = re.compile(r"\\[^\W_bdswDSW]|\(\?[a-z]*x|\[\^?\]|(?<!\\)\[[^\]]*\[")
+_ESCAPE, _CLASS, _GROUP = map(re.compile, (r"\\.", r"\[[^\]]*\]", r"\([^()]*\)"))
+_OPTIONAL, _WORD = re.compile(r".(?:[?*]|\{[^}]*\})"), re.compile(r"[a-z0-9_/#<> -]+")
 
 _added: ContextVar[UserRules | None] = ContextVar("added", default=None)
 
 
-@dataclass(frozen=True, eq=False)
-class Rules:
+class Rules(Struct, frozen=True, eq=False, dict=True):
     """The first label with a match wins, and a user's patterns come before ours."""
 
     patterns: Patterns
@@ -87,26 +89,39 @@ class Rules:
         if len(known) > _NAMES_REMEMBERED:
             known.clear()
         if new := [text for text in texts if text not in known]:
-            known.update(zip(new, self._search(new, seldom=bool(known)), strict=True))
+            known.update(zip(new, self._search(new), strict=True))
         return list(map(known.__getitem__, texts))
 
-    def _search(self, names: list[str], seldom: bool) -> list[int]:
-        """Compiling is the cost, and polars keeps few patterns. Later names `seldom` match any."""
-        own = [(label, _for_ascii(any_of(some))) for label, some in self.patterns.items() if some]
-        users = (_added.get() or {}).get(self.section, {}).items()
-        rules = [*((label, any_of(some)) for label, some in users if some), *own]
-        texts = matching_texts(pl.Series(names))
-        name, labels = pl.col("name"), self.labels
-        anything = "|".join(one for _, one in own)
-        if seldom and not users and not holds(texts, name.str.contains(anything)).any():
-            return [NONE] * len(names)
-        found = texts.select(
-            name.str.contains(one).alias(str(n)) for n, (_, one) in enumerate(rules)
-        )
-        numbers = np.full(len(names), NONE)
-        for (label, _), matched in zip(rules[::-1], found.get_columns()[::-1], strict=True):
-            numbers[matched.to_numpy()] = labels.index(label)
+    def _search(self, names: list[str]) -> list[int]:
+        """Compiling is the cost, so our patterns are left out where their words are nowhere."""
+        everything = "\n".join(names).lower()
+        own = {
+            label: [
+                _for_ascii(one) for one in some if any(word in everything for word in _words(one))
+            ]
+            for label, some in self.patterns.items()
+        }
+        users = (_added.get() or {}).get(self.section, {})
+        rules = [(label, any_of(some)) for label, some in [*users.items(), *own.items()] if some]
+        numbers, name = np.full(len(names), NONE), pl.col("name")
+        if rules:
+            searches = (name.str.contains(one).alias(str(n)) for n, (_, one) in enumerate(rules))
+            found = matching_texts(pl.Series(names)).select(searches).get_columns()
+            for (label, _), matched in zip(rules[::-1], found[::-1], strict=True):
+                numbers[matched.to_numpy()] = self.labels.index(label)
         return list(numbers.tolist())
+
+
+@cache
+def _words(pattern: str) -> list[str]:
+    """Whatever matches the pattern holds one of these, in lower case."""
+    if _UNUSUAL.search(pattern):
+        return [""]
+    plain = _CLASS.sub("^", _ESCAPE.sub("^", pattern))
+    while (flatter := _GROUP.sub("^", plain)) != plain:
+        plain = flatter
+    choices = _OPTIONAL.sub("^", plain).lower().split("|")
+    return [max(_WORD.findall(one), key=len, default="") for one in choices]
 
 
 def _for_ascii(pattern: str) -> str:

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
 from gzip import GzipFile
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelyzer._conclusions import Run
 from tracelyzer._conclusions.timeline.events import Events, Source, nested, sources
@@ -27,8 +28,7 @@ _ROWS_AT_ONCE = 100_000
 _CAUSES = pl.Series([*CAUSE_NAMES, *(f"waiting: {name}" for name in CAUSE_NAMES)])
 
 
-@dataclass(frozen=True)
-class _Track:
+class _Track(Struct, frozen=True):
     name: str
     category: str
     rows: pl.DataFrame

@@ -1,9 +1,8 @@
 """The per-process stage: tables in, a summary and an event store out. It runs in parallel."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracelyzer._frames import Coded, added, ints, joined
 from tracelyzer._process import host_only

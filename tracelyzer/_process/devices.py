@@ -1,10 +1,10 @@
 """The GPUs of one process, which share its threads and can wait for each other."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, among, values_of
 from tracelyzer._frames import ints
@@ -18,8 +18,7 @@ _UNUSED_SHARE = 0.001
 """A GPU with no collective and this little of the busiest one's time was only touched."""
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Struct, frozen=True, dict=True):
     number: int
     ops: pl.DataFrame
     bubbles: Bubbles

@@ -1,10 +1,11 @@
 """A process's lanes: one for each GPU, or one for its main thread if it has none."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelyzer import _result
 from tracelyzer._arrays import NONE, values_of
@@ -32,8 +33,7 @@ _LAUNCHING_SHARE = 0.05
 PIECES_A_PART = 500_000
 
 
-@dataclass(frozen=True)
-class LaneMaker:
+class LaneMaker(Struct, frozen=True):
     process: Process
     host: HostActivity
     recorded: tuple[int, int]

@@ -1,10 +1,10 @@
 """Joins GPU operations to the calls that launched them, and finds launches that have none."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tracelyzer._arrays import NONE, Bools, Ints, among, firsts_of, values_of
@@ -23,8 +23,7 @@ _CAPTURED_SHARE = 0.25
 """Of the launches that ran. Engines run each graph's kernels once or twice before they capture."""
 
 
-@dataclass(frozen=True)
-class LaunchCounts:
+class LaunchCounts(Struct, frozen=True):
     """How complete the records are. Launches after the last one with GPU work are the tail."""
 
     launches: int

@@ -5,10 +5,11 @@ other ranks can split it into wait and transfer.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from tracelyzer._arrays import NONE, Bools, Ints, among, prepended, values_of
 from tracelyzer._frames import codes, flags, ints, is_in, ordered
@@ -42,8 +43,7 @@ _KV_MOVES = [CODE["memory.kv_swap"], CODE["interconnect.kv_transfer"]]
 _SILENT = [CODE[f"cpu.{detail}"] for detail in ("untraced", "blocked", "descheduled", "off_core")]
 
 
-@dataclass(frozen=True)
-class Bubbles:
+class Bubbles(Struct, frozen=True):
     """The stretches in which nothing ran, each ended by an operation."""
 
     start: Ints
@@ -228,4 +228,4 @@ def _renumbered(pieces: Pieces, sources: Ints) -> Pieces:
 
 
 def _joined(parts: list[Pieces]) -> Pieces:
-    return Pieces(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+    return Pieces(*map(np.concatenate, zip(*(astuple(part) for part in parts), strict=True)))

@@ -1,10 +1,10 @@
 """How fast the host ran each function, for comparing ranks and steps. Waiting is left out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Ints, counts_before, medians_by, run_ends
 from tracelyzer._frames import Coded, codes, flags, frame, ints, joined, kept, nulls, positions
@@ -20,8 +20,7 @@ _MOST_MEDIANS = 1_000_000
 """Of one name in one step. With more, a sample of the names serves."""
 
 
-@dataclass(frozen=True)
-class Pace:
+class Pace(Struct, frozen=True):
     calls: pl.DataFrame
     """For the costliest names: `name`, `count`, and the `median` and `total` of their own time."""
     working_ns: int

@@ -1,10 +1,10 @@
 """A process's host spans, most of which no rule knows: they are looked through only once."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Ints, among
 from tracelyzer._frames import Coded, codes, ints, joined, kept
@@ -22,8 +22,7 @@ CAUSES = np.array([*(CODE[name] for name in HOST_ACTIVITIES.labels), NONE])
 _CODE_LAYERS = [LAYERS[name] for name in LAYERS if name not in (*THREAD_STATES, "profiler")]
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(Struct, frozen=True):
     names: pl.Series
     """The distinct ones."""
     layers: set[str]
@@ -51,8 +50,7 @@ def is_code(layer: Ints) -> Bools:
     return among(layer, _CODE_LAYERS)
 
 
-@dataclass(frozen=True)
-class Stack:
+class Stack(Struct, frozen=True):
     """One thread's code and calls, by start and then the longest first."""
 
     start: Ints

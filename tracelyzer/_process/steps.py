@@ -1,10 +1,10 @@
 """Finds a GPU's steps, and gives each operation to one through its launch."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import (
     NONE,
@@ -42,8 +42,7 @@ _TELLING_SHARE = 0.2
 """Of compute time, in kernels that only one phase uses."""
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(Struct, frozen=True):
     table: pl.DataFrame
     """In order. A step runs on the GPU from `start` (null for the first operation) to `end`."""
     source: Literal["markers", "repetition"] | None

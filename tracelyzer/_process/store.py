@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -10,6 +9,8 @@ from uuid import uuid4
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelyzer._arrays import NONE
 from tracelyzer._frames import Coded, added, constant, frame, ints, joined, kept, without
@@ -21,8 +22,7 @@ BLOCK_ROWS = 250_000
 _TIMES = ("start", "end", "time")
 
 
-@dataclass
-class Shelf:
+class Shelf(Struct):
     """Keeps blocks in memory while there is room, and then as Arrow files in the folder."""
 
     folder: Path
@@ -159,8 +159,7 @@ class Blocks:
         return joined(map(reduce, self.parts()))
 
 
-@dataclass(frozen=True)
-class EventStore:
+class EventStore(Struct, frozen=True):
     """Times are on the process's own clock, with GPU times corrected.
 
     `ledger` holds each device's intervals by local cause, and `host_activity` what the threads

@@ -1,10 +1,10 @@
 """The little that leaves the per-process stage. The events stay in the store."""
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer import _result
 from tracelyzer._arrays import Ints
@@ -26,8 +26,7 @@ class PeerCopies(NamedTuple):
     time: int
 
 
-@dataclass(frozen=True)
-class GpuSummary:
+class GpuSummary(Struct, frozen=True):
     device: int
     activity: _result.Activity
     figures: _result.Figures
@@ -38,8 +37,7 @@ class GpuSummary:
     peer_copies: list[PeerCopies]
 
 
-@dataclass(frozen=True)
-class Lane:
+class Lane(Struct, frozen=True):
     """One line of the ledger: a GPU, or the main thread of a process that has none."""
 
     gpu: GpuSummary | None
@@ -56,8 +54,7 @@ class Lane:
     """Where a long ledger may be read in parts. Work begins at each, so no pause is split."""
 
 
-@dataclass(frozen=True)
-class ProcessSummary:
+class ProcessSummary(Struct, frozen=True):
     origin: Origin
     recorded: tuple[int, int]
     lanes: list[Lane]

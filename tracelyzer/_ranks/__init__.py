@@ -1,9 +1,8 @@
 """The cross-rank stage: jobs, clocks, matched collectives, and who made whom wait."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Ints
 from tracelyzer._intervals import Track
@@ -24,8 +23,7 @@ from tracelyzer._ranks.window import Window, find_window
 __all__ = ["Job", "JobAnalysis", "Servers", "analyse_job", "find_runs"]
 
 
-@dataclass(frozen=True)
-class JobAnalysis:
+class JobAnalysis(Struct, frozen=True):
     job: Job
     matches: Matches
     window: Window

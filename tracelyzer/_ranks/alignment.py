@@ -1,8 +1,7 @@
 """Searches for the shift between two workers' clocks under which their collectives end together."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import Ints
 from tracelyzer._ranks.pairing import Pairs, Shift, median, nearest_pairs, share_needed, slack_ns
@@ -27,8 +26,7 @@ _PEAKS = 6
 _Shared = list[tuple[Kind, Series, Series]]
 
 
-@dataclass(frozen=True)
-class Alignment:
+class Alignment(Struct, frozen=True):
     shift: Shift
     """From the second worker's clock to the first's."""
     count: int

@@ -5,9 +5,8 @@ waiter's, and share the wait among the positive differences. What the late rank 
 wait is no guide: a host stall early in a layer is over by then.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Floats, Ints, among
 from tracelyzer._frames import ints
@@ -29,8 +28,7 @@ _LONGEST_CHAIN = 64
 """How many ranks in a row can pass the blame on."""
 
 
-@dataclass(frozen=True)
-class Blame:
+class Blame(Struct, frozen=True):
     waited: Ints
     """Worker by cause: its waits, as charged. Each sums exactly to the worker's time waiting."""
     cost: Floats

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise
+
+from msgspec import Struct
 
 from tracelyzer._ranks.alignment import FIRM_COUNT, Alignment, align
 from tracelyzer._ranks.pairing import Shift
@@ -15,8 +16,7 @@ SAME_CLOCK_NS = 50_000
 _FRUITLESS_ANCHORS = 4
 
 
-@dataclass(frozen=True)
-class WorkerClock:
+class WorkerClock(Struct, frozen=True):
     shift: Shift
     uncertainty_ns: int | None
     """None where nothing ties this clock to the first worker's."""

@@ -6,11 +6,11 @@ serves that is never shown, and a member that is not in the input gets a negativ
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import count, groupby
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracelyzer._process.collectives import POINT_TO_POINT
 from tracelyzer._process.summary import ProcessSummary

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._ranks.alignment import align
@@ -18,8 +19,7 @@ _Identity = tuple[bool, int, bool, str, int, str, int, Range]
 _PEERS_TRIED = 3
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     workers: list[Worker]
     clocks: list[WorkerClock]
 

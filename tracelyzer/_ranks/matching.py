@@ -4,10 +4,10 @@ Pairs are made by their end times on the aligned clock, so a missing record shif
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import Ints
 from tracelyzer._ranks.components import components
@@ -18,8 +18,7 @@ from tracelyzer._ranks.workers import Kind, Series, candidate_groups
 _FRUITLESS_ANCHORS = 4
 
 
-@dataclass(frozen=True)
-class Matches:
+class Matches(Struct, frozen=True):
     """Rows are the workers' collective tables, one after another."""
 
     first_row: Ints

@@ -1,8 +1,7 @@
 """Which collectives of two workers ended together, given the shift between their clocks."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Floats, Ints, counts_before
 from tracelyzer._ranks.workers import Kind, Series
@@ -24,8 +23,7 @@ def share_needed(kind: Kind) -> float:
     return 0.3 if kind.directed else 0.6
 
 
-@dataclass(frozen=True)
-class Shift:
+class Shift(Struct, frozen=True):
     """From one clock to another: `offset` at time `since`, changing at the rate `drift`."""
 
     offset: int = 0
@@ -41,8 +39,7 @@ class Shift:
         return self.offset + int(self.drift * (time - self.since))
 
 
-@dataclass(frozen=True)
-class Pairs:
+class Pairs(Struct, frozen=True):
     """Positions in two series whose ends are nearest to each other."""
 
     first: Ints

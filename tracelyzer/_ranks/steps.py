@@ -1,9 +1,8 @@
 """Numbers a job's steps alike on every rank, and finds the stretches that the user selected."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Ints
 from tracelyzer._frames import added, ints, is_in, kept
@@ -16,8 +15,7 @@ NO_STEP = 1 << 30
 """In a track, time that is analysed but belongs to no step."""
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(Struct, frozen=True):
     steps: pl.DataFrame
     """Every step in the window, with `worker`, its number `step`, `selected`, and `partial` if
     the window cuts it."""

@@ -1,9 +1,9 @@
 """One pass over each ledger, keeping what blame needs: its totals at each collective."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from tracelyzer._arrays import (
     NONE,
@@ -29,8 +29,7 @@ _IDLE = [code for name, code in CODE.items() if name.startswith("no_demand.")]
 _NOT_LOST = [*WORK, *_IDLE]
 
 
-@dataclass(frozen=True)
-class Pause:
+class Pause(Struct, frozen=True):
     """A worker's longest unbroken stretch of lost time, other than waits for a known rank."""
 
     start: int
@@ -38,8 +37,7 @@ class Pause:
     code: int
 
 
-@dataclass(frozen=True)
-class Tally:
+class Tally(Struct, frozen=True):
     totals: Ints
     """Worker by code, over the selected time. Waits are still under WAIT."""
     by_step: pl.DataFrame
@@ -184,7 +182,7 @@ def _step_times(line: Timeline, steps: pl.DataFrame) -> pl.DataFrame:
 def _selected(line: Timeline, scope: Track) -> tuple[Timeline, Ints]:
     """The selected parts of a timeline, and the step of each."""
     pieces = scope.cut(line.start, line.end)
-    start, end, step, source = chosen_by(pieces.value != NONE, *vars(pieces).values())
+    start, end, step, source = chosen_by(pieces.value != NONE, *astuple(pieces))
     return Timeline(start, end, line.code[source], line.row[source]), step
 
 

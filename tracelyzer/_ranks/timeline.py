@@ -1,10 +1,10 @@
 """A worker's stored track, with its collectives split into wait, unexplained and transfer."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Ints
 from tracelyzer._intervals import Pieces, Track
@@ -21,8 +21,7 @@ WAIT = FIRST_COLLECTIVE
 """The code of a wait for another rank, before it is charged to a cause."""
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(Struct, frozen=True):
     """Sorted, disjoint intervals on the worker's own clock."""
 
     start: Ints

@@ -1,9 +1,8 @@
 """Splits a rank's time in a collective into wait, unexplained time and transfer, in order."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Ints
 from tracelyzer._frames import ints
@@ -17,8 +16,7 @@ _NEARLY_AS_LATE = 0.1
 """Of the longest wait."""
 
 
-@dataclass(frozen=True)
-class Waits:
+class Waits(Struct, frozen=True):
     """One entry for each row of `Matches`. Times are on each worker's own clock."""
 
     table: pl.DataFrame

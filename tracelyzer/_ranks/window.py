@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracelyzer._ranks.jobs import Job, Range
 from tracelyzer._ranks.matching import Matches
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Struct, frozen=True):
     """On the job's clock."""
 
     start: int

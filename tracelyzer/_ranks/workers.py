@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelyzer._arrays import NONE, Bools, Ints
 from tracelyzer._frames import ints
@@ -29,8 +30,7 @@ class Kind(NamedTuple):
     opaque: bool
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(Struct, frozen=True):
     """One worker's collectives of one kind, in the order of their ends."""
 
     rows: Ints
@@ -65,8 +65,7 @@ class Series:
         )
 
 
-@dataclass(eq=False)
-class Worker:
+class Worker(Struct, eq=False, dict=True):
     """One GPU of a process, or a process that has none."""
 
     process: ProcessSummary

@@ -2,10 +2,10 @@
 
 import base64
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tracelyzer._result import Result
@@ -17,8 +17,7 @@ _LEAST_KEPT = 64
 """Lists that are bounded anyway, such as a row of the wait matrix, are no longer than this."""
 
 
-@dataclass(frozen=True)
-class Embedded:
+class Embedded(Struct, frozen=True):
     element: str
     cut_lists: list[str]
 

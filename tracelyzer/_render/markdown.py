@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES
@@ -17,8 +18,7 @@ _REFERENCE = re.compile(r"(?<=@)|(?<=[#!])(?=\d)|(?<=GH-)(?=\d)|(?<=:)(?=[a-z]\w
 """Mentions, issues and emoji are found after escapes are read, so only a gap breaks them."""
 
 
-@dataclass(frozen=True)
-class _Detail:
+class _Detail(Struct, frozen=True):
     findings: int
     evidence: int
     warnings: int

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Floats, Ints
 from tracelyzer._frames import ints
@@ -25,8 +25,7 @@ _LEAD_IN_STEPS = 12
 """Replayed before the selected ones, so that the host can gain or lose its lead."""
 
 
-@dataclass(frozen=True)
-class Replays:
+class Replays(Struct, frozen=True):
     """The first axis of each array is the change. Times are summed over GPUs."""
 
     measured_ns: int

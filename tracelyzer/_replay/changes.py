@@ -4,11 +4,11 @@ The factor is NaN for a link that no longer holds.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import Floats, among
 from tracelyzer._knowledge import CAUSE_NAMES, CODE, category_of
@@ -34,8 +34,7 @@ _TIMED = [
 ]
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     effects: tuple[Effect, ...] = ()
     overlapped: tuple[int, ...] = ()
     """Causes that hold nothing up, but whose total time the run still cannot beat."""

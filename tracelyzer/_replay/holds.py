@@ -1,8 +1,7 @@
 """What held each GPU operation back: its stream, another stream, or its launch."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Ints, counts_before, firsts_of, values_of
 from tracelyzer._frames import flags, ints
@@ -16,8 +15,7 @@ _USUAL_GAP_NS, _USUAL_LATENCY_NS = 1000, 5000
 """Where the trace shows none, and never more than it allows."""
 
 
-@dataclass(frozen=True)
-class Holds:
+class Holds(Struct, frozen=True):
     """An operation is ready `gap` after its stream's last and after operation `follows`, and
     `latency` after its host reached `issued`. It starts a fixed `delay` later.
 

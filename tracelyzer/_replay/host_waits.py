@@ -1,10 +1,11 @@
 """Where a host waited for the GPUs. Such time is left out of the replay, and a link replaces it."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from tracelyzer._arrays import NONE, Ints, among, counts_before, values_of
 from tracelyzer._frames import Coded, added, flags, ints, positions, taken
@@ -28,8 +29,7 @@ _DEEP_QUEUE = 512
 _LINK_EVERY = 64
 
 
-@dataclass(frozen=True)
-class HostWaits:
+class HostWaits(Struct, frozen=True):
     """From `start` to `end` the host did nothing. It goes on `ns` after the point `source`."""
 
     start: Ints
@@ -58,7 +58,7 @@ def find_waits(streams: Streams, worker: int, activity: Track, step_ends: Track)
         _for_batches(streams, activity, step_ends),
         _for_requests(streams, activity),
     ]
-    columns = zip(*(vars(one).values() for one in found), strict=True)
+    columns = zip(*(astuple(one) for one in found), strict=True)
     return HostWaits(*map(np.concatenate, columns))
 
 

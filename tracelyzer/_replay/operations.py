@@ -1,10 +1,10 @@
 """A process's GPU operations in stream order."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct, field
 
 from tracelyzer._arrays import NONE, Bools, Ints, among, counts_before, reach_before, run_numbers
 from tracelyzer._frames import added, codes, flags, holds, ints, is_in, joined, kept, taken
@@ -23,8 +23,7 @@ _COLUMNS = [
 ]
 
 
-@dataclass(frozen=True)
-class Operations:
+class Operations(Struct, frozen=True, dict=True):
     """Times are on the process's clock, and cut to the stretch from `low` to `high`.
 
     An operation that overlaps the one before it on its stream counts from that one's end.

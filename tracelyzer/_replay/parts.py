@@ -1,10 +1,10 @@
 """The points and links of a run's graph, each with a length and what that time was for."""
 
-from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Floats, Ints, chosen_by, distinct, run_ends
 from tracelyzer._knowledge import CAUSE_NAMES
@@ -41,8 +41,7 @@ _STEPS = NO_STEP + 2
 _KINDS_A_PLACE = len(CAUSE_NAMES) * len(Role)
 
 
-@dataclass(frozen=True)
-class Kinds:
+class Kinds(Struct, frozen=True):
     """Points and links that are alike, and that any change therefore scales alike."""
 
     rank: Ints
@@ -55,8 +54,7 @@ class Kinds:
     count: Ints
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(Struct, frozen=True):
     graph: Graph
     kinds: Kinds
 

@@ -1,8 +1,7 @@
 """Each stream as a chain of points, and the waits between streams."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Ints, distinct, run_ends
 from tracelyzer._knowledge import CODE
@@ -14,8 +13,7 @@ from tracelyzer._replay.parts import Parts, Role
 _GAP = CODE["overhead.kernel_gaps"]
 
 
-@dataclass(frozen=True)
-class Streams:
+class Streams(Struct, frozen=True):
     ops: Operations
     holds: Holds
     eager: Bools

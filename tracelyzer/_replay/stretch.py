@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from math import prod
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Floats, Ints, among, distinct, places_in
 from tracelyzer._frames import added, ints, kept
@@ -27,8 +27,7 @@ from tracelyzer._replay.streams import add_streams
 _IDLE = CODE["no_demand.waiting_for_requests"]
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(Struct, frozen=True):
     ns: float
     """Summed over GPUs, less the waits for requests."""
     steps: Floats

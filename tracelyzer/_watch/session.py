@@ -9,8 +9,9 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from tracelyzer._errors import TraceError
 from tracelyzer._hosts.diagnosis import Course
@@ -26,8 +27,7 @@ _REQUEST_SENT_S = 2
 _POLL_S = 0.1
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     pid: int | None
     command: Sequence[str]
     duration: float | None

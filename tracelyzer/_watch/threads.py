@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 import psutil
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tracelyzer._hosts.diagnosis import NO_DELAYS
@@ -47,8 +47,7 @@ class Tree:
         return self._members
 
 
-@dataclass(slots=True)
-class _Thread:
+class _Thread(Struct, slots=True):
     pid: int
     file: int
     readings: list[bytes]

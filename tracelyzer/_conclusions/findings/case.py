@@ -1,13 +1,13 @@
 """What a finding works from: the evidence, and the lost time that no other has claimed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import and_
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer import _result, _text
 from tracelyzer._arrays import among, values_of
@@ -36,8 +36,7 @@ _RANK_SHARE = 0.1
 """Of the costliest rank's part, for another rank to be named."""
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Struct, frozen=True, dict=True):
     rows: pl.DataFrame
     """Of the ledger, with `tag`, `phase`, `graphed`, `warm_up`, `settled` and `outlier`."""
 
@@ -55,8 +54,7 @@ class Claim:
         return [rank for rank, ns in sums if ns >= _RANK_SHARE * sums[0][1]]
 
 
-@dataclass(frozen=True)
-class Explained:
+class Explained(Struct, frozen=True):
     kind: Kind
     claim: Claim
     finding: _result.Finding

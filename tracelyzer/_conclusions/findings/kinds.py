@@ -1,8 +1,9 @@
 """A kind of finding: its id, its check, its advice, and the change that stands for its fix."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from tracelyzer._replay.changes import Change
 
@@ -10,8 +11,7 @@ if TYPE_CHECKING:
     from tracelyzer._conclusions.findings.case import Case, Explained
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(Struct, frozen=True):
     """A change to replay the run with."""
 
     words: str
@@ -23,8 +23,7 @@ class Option:
     """What the fix may also bring."""
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(Struct, frozen=True):
     id: str
     check: str | None
     """The question in checks.toml that fails if it is reported."""

@@ -1,9 +1,9 @@
 """What each fix would gain, by replaying the run with it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import cast
 
+from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from tracelyzer import _result, _text
@@ -35,8 +35,7 @@ _ONLY_RECORDED = _NO_GUESSES + without_waits(
 )
 
 
-@dataclass(frozen=True)
-class Gains:
+class Gains(Struct, frozen=True):
     findings: list[_result.Finding] = field(default_factory=list)
     what_if: list[_result.WhatIf] = field(default_factory=list)
     replay: _result.Replay | None = None
@@ -111,8 +110,7 @@ def predict(
     return Gains(list(map(with_gain, evidence.findings)), what_if, replay, amdahl.amdahl(trials))
 
 
-@dataclass(frozen=True)
-class _Doubts:
+class _Doubts(Struct, frozen=True):
     unprofiled: Change | None
     ranks_absent: bool
     streams_guessed: bool

@@ -1,10 +1,10 @@
 """Replays the run under many changes at once, and reads the outcomes."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracelyzer._arrays import NONE, Floats
 from tracelyzer._conclusions.findings.case import Case

@@ -3,9 +3,9 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tracelyzer import _text
@@ -28,8 +28,7 @@ _SURROUNDING_NS = 1_000_000_000
 _NOTABLE_WAIT = 0.05
 
 
-@dataclass(frozen=True)
-class CoreWait:
+class CoreWait(Struct, frozen=True):
     """How a rank's launching thread fared. Shares are of the time."""
 
     rank: int
@@ -61,8 +60,7 @@ class CoreWait:
         return _text.capitalised("; ".join(filter(None, [self.clause(), more]))) + "."
 
 
-@dataclass(frozen=True)
-class SampledHost:
+class SampledHost(Struct, frozen=True):
     parts: list[HostSamples]
     """Cut to the time that counts."""
     load: Load
@@ -72,8 +70,7 @@ class SampledHost:
     episode: str | None = None
 
 
-@dataclass(frozen=True)
-class Joined:
+class Joined(Struct, frozen=True):
     waits: dict[int, CoreWait]
     hosts: list[SampledHost]
     unused: list[str]
@@ -85,8 +82,7 @@ class Joined:
         return sorted(found, key=lambda one: (-round(one.waiting, 3), one.rank))
 
 
-@dataclass(frozen=True)
-class _Match:
+class _Match(Struct, frozen=True):
     rank: int
     worker: Worker
     file: HostSamples

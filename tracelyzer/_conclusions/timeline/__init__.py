@@ -1,10 +1,10 @@
 """The timeline in the result: as many events as fit a report, and a word on those that do not."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer import _result, _text
 from tracelyzer._arrays import Ints
@@ -33,8 +33,7 @@ _LEAST_QUOTA = 200
 _NO_WAITS = pl.DataFrame(schema=dict.fromkeys(["start", "end", "share"], pl.Int64))
 
 
-@dataclass(frozen=True)
-class _Line:
+class _Line(Struct, frozen=True):
     process: _result.TimelineProcess
     extent: tuple[int, int]
     longest_span_dropped: int

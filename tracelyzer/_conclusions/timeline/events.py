@@ -1,11 +1,12 @@
 """Each worker's events on the run's one clock, read from its store."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from tracelyzer._arrays import NONE, Bools, Ints, chosen_by, distinct, run_numbers
 from tracelyzer._conclusions.run import RankedJob, Run
@@ -54,8 +55,7 @@ _STEP_NAME = (
 )
 
 
-@dataclass(frozen=True)
-class Events:
+class Events(Struct, frozen=True):
     """Every table has `start` and `end`. A cause is a code, plus WAIT if it was waited for."""
 
     steps: pl.DataFrame
@@ -75,7 +75,7 @@ class Events:
     `instance`, `members`, `complete`, `late_rank`, `wait`, `unexplained` and `cause`."""
 
     def tables(self) -> dict[str, pl.DataFrame]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return asdict(self)
 
     def on_threads(self, threads: list[int]) -> Self:
         spans, calls = (
@@ -84,8 +84,7 @@ class Events:
         return replace(self, spans=spans, calls=calls)
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     """A worker, or a process that only serves the workers of a job."""
 
     process: ProcessSummary

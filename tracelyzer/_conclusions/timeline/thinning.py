@@ -1,10 +1,11 @@
 """Cuts a worker's events down to a number, keeping those nearest to the evidence."""
 
 from bisect import bisect_left
-from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelyzer._arrays import NONE, Bools, Ints, counts_before, prepended
 from tracelyzer._conclusions.timeline.events import Events
@@ -20,8 +21,7 @@ _EVENTS_A_BIN = 60
 """So that bins, with a row for each cause in two lanes, take a small part of the quota."""
 
 
-@dataclass(frozen=True)
-class Thinned:
+class Thinned(Struct, frozen=True):
     events: Events
     """`cpu` and `gpu` have a `share`."""
     exact: list[tuple[int, int]]

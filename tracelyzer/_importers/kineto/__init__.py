@@ -2,11 +2,11 @@
 
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from itertools import product
 from typing import cast
 
 import polars as pl
+from msgspec.structs import replace
 
 from tracelyzer._arrays import NONE
 from tracelyzer._errors import NotATraceError, TraceError

@@ -5,10 +5,11 @@ row does not say whose it is.
 """
 
 import re
-from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelyzer._errors import TraceError
 from tracelyzer._frames import ints
@@ -30,8 +31,7 @@ _ASSUMED_RANKS = Remark(
 Tables = dict[str, pl.DataFrame]
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     tables: Tables
     pid: int | None
     is_merged: bool = False

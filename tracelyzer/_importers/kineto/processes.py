@@ -1,12 +1,12 @@
 """Fills the common tables from the events of one process."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tracelyzer import _tables
 from tracelyzer._frames import (

@@ -7,10 +7,10 @@ shows where the numbers stand. Skimming stops at any other event, and leaves it 
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Floats, Ints
 from tracelyzer._importers import repeats
@@ -67,8 +67,7 @@ _decode_flow = msgspec.json.Decoder(_Flow).decode
 _decode_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-@dataclass(frozen=True)
-class Skimmed:
+class Skimmed(Struct, frozen=True):
     """Events that follow one another. Times are in microseconds, or NaN."""
 
     size: int

@@ -1,9 +1,9 @@
 """The session, the host, its GPUs and the launcher's ranks, read through allowlists."""
 
 import re
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._importers.nsight.database import ID_BITS, Export
 from tracelyzer._importers.numbers import MAX_RANKS, MAX_TIME_NS, integer
@@ -24,8 +24,7 @@ _RANK_VARIABLE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Session:
+class Session(Struct, frozen=True):
     start: int
     """On the wall clock."""
     duration: int | None
@@ -33,8 +32,7 @@ class Session:
     host: str | None
 
 
-@dataclass(frozen=True)
-class PhysicalGpu:
+class PhysicalGpu(Struct, frozen=True):
     id: int
     model: str | None
     address: str | None

@@ -1,8 +1,7 @@
 """NCCL's NVTX ranges: the size, communicator and peer of each collective kernel."""
 
-from dataclasses import dataclass
-
 import polars as pl
+from msgspec import Struct
 
 from tracelyzer._importers.numbers import MAX_RANKS
 from tracelyzer._tables import Communicator
@@ -32,8 +31,7 @@ _FIELDS = {
 STATED_COLUMNS = ["collective", "group", "peer", "bytes", "bytes_per_rank"]
 
 
-@dataclass(frozen=True)
-class Membership:
+class Membership(Struct, frozen=True):
     communicators: dict[str, Communicator]
     unnamed: list[tuple[int, int]]
     """The size of, and the rank in, those without an id, as in older NCCL. Largest first."""

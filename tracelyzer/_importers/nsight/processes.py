@@ -2,11 +2,11 @@
 
 from collections import Counter
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 import polars.selectors as cs
+from msgspec.structs import replace
 
 from tracelyzer import _tables
 from tracelyzer._errors import TraceError

@@ -1,7 +1,8 @@
 """Pictures of one row."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES
@@ -11,8 +12,7 @@ from tracelyzer._result import Collective, LaunchThread, ThreadLoad, WaitMatrix,
 _PERCENT_A_LETTER = 0.68
 
 
-@dataclass(frozen=True)
-class Box:
+class Box(Struct, frozen=True):
     x: float
     width: float
     fill: str

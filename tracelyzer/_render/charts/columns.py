@@ -3,9 +3,10 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import TypeVar
+
+from msgspec import Struct
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, category_of
@@ -21,8 +22,7 @@ _WIDEST = 9
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class Stack:
+class Stack(Struct, frozen=True):
     """One column's content."""
 
     parts: list[tuple[float, str]]
@@ -36,8 +36,7 @@ class Stack:
         return sum(value for value, _ in self.parts)
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     x: float
     width: float
     blocks: list[tuple[float, float, str]]
@@ -48,8 +47,7 @@ class Column:
     above: str
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(Struct, frozen=True):
     columns: list[Column]
     grid: list[tuple[float, str]]
     each: int = 1

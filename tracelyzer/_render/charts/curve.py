@@ -1,15 +1,15 @@
 """Speed-up against the GPUs' speed or number. Both axes double at each line."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracelyzer._result import Amdahl
 
 WIDTH, HEIGHT = 380, 200
 
 
-@dataclass(frozen=True)
-class Curves:
+class Curves(Struct, frozen=True):
     ticks: list[tuple[float, float, int]]
     """Each factor's place across and up, and the factor."""
     faster: list[tuple[float, float, float]]

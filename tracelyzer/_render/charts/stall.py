@@ -1,7 +1,8 @@
 """The still picture of the worst stall, for paper and for pages that run no script."""
 
-from dataclasses import replace
 from itertools import groupby
+
+from msgspec.structs import replace
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CAUSES, category_of
