@@ -119,9 +119,14 @@ def test_texts_with_one_hash_are_not_taken_for_each_other(monkeypatch):
     assert (numbers.tolist(), new) == ([0, -1, 0], [b"the same one"])
 
 
-@given(st.lists(st.integers(0, 10**repeats.MOST_DIGITS - 1), min_size=1))
-def test_digits_spell_their_number(numbers):
-    words = [b"9:%d" % one for one in numbers]
-    lengths = np.array(list(map(len, words)))
-    text = b"9" * 16 + b"".join(words)
-    assert repeats.digits(text, 16 + lengths.cumsum(), lengths - 2).tolist() == numbers
+@given(st.lists(st.from_regex(rb"[0-9]{1,16}(\.[0-9]{1,3})?", fullmatch=True), min_size=1))
+def test_digits_spell_their_number(words):
+    text, ends, shapes, expected = b"", [], [], []
+    for word in words:
+        whole, _, decimals = word.partition(b".")
+        ends.append(len(text) + len(whole))
+        shapes.append(repeats.shape_of(len(whole), len(decimals)))
+        expected.append((int(whole), float(b"0.%b0" % decimals)))
+        text += word + b",9:"
+    found = repeats.numbers(text + bytes(8), np.array(ends), np.array(shapes))
+    assert list(zip(*found, strict=True)) == expected

@@ -1,16 +1,17 @@
 """Column operations on text: finds marks, tells which stretches are alike, and reads digits."""
 
 import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracelyzer._arrays import NONE, Bools, Ints
+from tracelyzer._arrays import NONE, Bools, Floats, Ints
 
 LONGEST = 8192
 """Of a stretch. The text must go on for so long after each start."""
-MOST_DIGITS = 16
+MOST_DIGITS, MOST_DECIMALS = 16, 3
 
 _WIDTHS = [32 * size for size in (2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)]
 _WIDTH_OF = np.searchsorted(_WIDTHS, np.arange(LONGEST + 1)).astype(np.uint8)
@@ -18,7 +19,18 @@ _FACTORS = np.frombuffer(random.Random(0).randbytes(LONGEST), np.uint64) | np.ui
 _ONES_THEN_ZEROS = b"\xff" * LONGEST + bytes(LONGEST)
 _SLOT_BITS = 17
 _LAST_BIT = np.array([byte.bit_length() - 1 for byte in range(256)])
-_LAST_DIGITS = np.frombuffer(b"".join(bytes(8 - n) + b"\x0f" * n for n in range(9)), "<u8")
+_DIGIT_MASKS = np.array(
+    [
+        np.frombuffer(
+            (b"\x0f" * digits).rjust(16, b"\0") + (b"\0" + b"\x0f" * decimals).ljust(8, b"\0"),
+            "<u8",
+        )
+        for digits in range(MOST_DIGITS + 1)
+        for decimals in range(MOST_DECIMALS + 1)
+    ]
+)
+SLAB_BYTES = 1 << 19
+"""So much stays in the cache from one operation to the next."""
 
 
 def _windows(text: bytes, dtype: str) -> NDArray[Any]:
@@ -64,17 +76,26 @@ def find_by_pairs(text: bytes, start: int, end: int, mark: bytes) -> Ints:
     return places
 
 
-def digits(text: bytes, ends: Ints, counts: Ints) -> Ints:
-    """The numbers that so many digits spell before each end. No digits spell 0."""
-    words = _windows(text, "V8")[ends - 8].view("<u8") & _LAST_DIGITS[np.minimum(counts, 8)]
-    for width, mask in ((1, 0x00FF00FF00FF00FF), (2, 0x0000FFFF0000FFFF), (4, 0xFFFFFFFF)):
+def numbers(text: bytes, ends: Ints, shapes: Ints) -> tuple[Ints, Floats]:
+    """The whole part that lies before each end, and the fraction after it. No digits spell 0.
+
+    A shape is what `shape_of` gives.
+    """
+    if ends.min(initial=MOST_DIGITS) < MOST_DIGITS:
+        text, ends = bytes(MOST_DIGITS) + text, ends + MOST_DIGITS
+    words = _rows(text, ends - MOST_DIGITS, MOST_DIGITS + 8).view("<u8")
+    words &= _DIGIT_MASKS.take(shapes, axis=0)
+    for width, mask in ((1, 0x00FF00FF00FF00FF), (2, 0x0000FFFF0000FFFF), (4, 0)):
         words *= np.uint64(1 + (10**width << 8 * width))  # joins neighbouring groups
         words >>= np.uint64(8 * width)
-        words &= np.uint64(mask)
-    numbers: Ints = words.view(np.int64)
-    if counts.max(initial=0) > 8:
-        numbers += 10**8 * digits(text, ends - 8, np.maximum(counts - 8, 0))
-    return numbers
+        if mask:
+            words &= np.uint64(mask)
+    high, low, fraction = words.view(np.int64).T
+    return high * 10**8 + low, fraction / 10**7
+
+
+def shape_of(digits: int, decimals: int = 0) -> int:
+    return digits * (MOST_DECIMALS + 1) + decimals
 
 
 class Repeats:
@@ -93,10 +114,10 @@ class Repeats:
     def number(self, text: bytes, starts: Ints, ends: Ints) -> tuple[Ints, list[bytes]]:
         """Also the stretches that are new, by number. NONE is for the rare clash of hashes."""
         lengths = ends - starts
-        kinds, numbers = _WIDTH_OF[lengths], np.empty(len(starts), np.int64)
+        kinds, found = _WIDTH_OF[lengths], np.empty(len(starts), np.int64)
         new: list[bytes] = []
-        for kind in np.bincount(kinds).nonzero()[0].tolist():
-            own, known = (kinds == kind).nonzero()[0], self._known[kind]
+        for kind, own in _slabs(kinds):
+            known = self._known[kind]
             rows = _rows(text, starts[own], _WIDTHS[kind])
             if self._any_digits:
                 rows -= ord("0")
@@ -107,10 +128,19 @@ class Repeats:
             new += map(text.__getitem__, map(slice, starts[own[firsts]], ends[own[firsts]]))
             self.count += len(firsts)
             self.bytes_held += len(firsts) * _WIDTHS[kind]
-            numbers[own] = known.numbers[places]
+            found[own] = known.numbers[places]
             if (differs := known.words.take(places, axis=0) != words).any():
-                numbers[own[differs.any(axis=1)]] = NONE
-        return numbers, new
+                found[own[differs.any(axis=1)]] = NONE
+        return found, new
+
+
+def _slabs(kinds: NDArray[np.uint8]) -> Iterator[tuple[int, Ints]]:
+    """The rows of each width, a few at a time."""
+    order, first = kinds.argsort(kind="stable"), 0
+    for kind, last in enumerate(np.bincount(kinds).cumsum().tolist()):
+        rows = SLAB_BYTES // _WIDTHS[kind]
+        yield from ((kind, order[at : min(at + rows, last)]) for at in range(first, last, rows))
+        first = last
 
 
 class _Known:
@@ -127,7 +157,7 @@ class _Known:
         self, words: NDArray[np.uint64], slots: NDArray[np.int32], number: int
     ) -> tuple[Ints, Ints]:
         """Each row's place here, and the rows that were added. `slots` remember recent places."""
-        hashes = words @ _FACTORS[: words.shape[1]]
+        hashes = np.einsum("ij,j->i", words, _FACTORS[: words.shape[1]])
         slot = (hashes >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
         places = np.minimum(slots[slot], len(self._places), dtype=np.int64)
         missed = (self._hashes[places] != hashes).nonzero()[0]

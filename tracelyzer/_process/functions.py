@@ -59,8 +59,9 @@ class CodeNames:
     `operator` the outermost operator or CUDA call.
     """
 
-    def __init__(self, host: HostActivity) -> None:
-        self._host = host
+    def __init__(self, host: HostActivity, until: int = 2**62) -> None:
+        """No name is wanted after `until`."""
+        self._host, self._until = host, until
         self._built: dict[int, tuple[Coded, list[Track]]] = {}
 
     def _of(self, thread: int, window: Window, probes: Ints) -> tuple[Coded, list[Track]]:
@@ -78,7 +79,7 @@ class CodeNames:
 
     def _build(self, thread: int, stack: Stack) -> tuple[Coded, list[Track]]:
         """A server with nothing to do spins. The span that says so names all of that time."""
-        activity = self._host.of(thread)
+        activity, stack = self._host.of(thread), stack.where(stack.start <= self._until)
         if (idle := among(activity.values, _SPINNING)).any():
             opened, closed = Track.compact(activity.times, np.where(idle, 1, NONE)).spoken()
             inside = _inside(stack.start, stack.end, opened, closed)

@@ -7,6 +7,7 @@ shows where the numbers stand. Skimming stops at any other event, and leaves it 
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -23,7 +24,7 @@ _MOST_HELD_BYTES = 16 << 20
 _TIME = b'"ts"'
 _OPENING = re.compile(rb'\{[ \t\r\n]{0,64}"ph": ?"')
 _WHOLE = rb"(\d{1,%d}+)" % repeats.MOST_DIGITS
-_MICROSECONDS = rb"%b(?:\.(\d{1,3}+))?+" % _WHOLE
+_MICROSECONDS = rb"%b(?:\.(\d{1,%d}+))?+" % (_WHOLE, repeats.MOST_DECIMALS)
 _TAIL = re.compile(
     (
         rb'(?s)"ts": ?%b(?:_,_"dur": ?%b)?+(?:_,_"args": ?(\{.*\}))?_\}_,_'
@@ -32,12 +33,11 @@ _TAIL = re.compile(
 )
 _NUMBER = re.compile(rb'"(%b)": ?%b\s*+[,}]' % ("|".join(NUMBERS).encode(), _WHOLE))
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_TENS = 10 ** np.arange(repeats.MOST_DIGITS + 1)
-_LEAST = np.append([0, 0], _TENS[1:-1])
-"""That so many digits may spell: JSON allows no leading zero."""
+_LEAST = np.repeat([0, 0, *10 ** np.arange(1, repeats.MOST_DIGITS)], repeats.MOST_DECIMALS + 1)
+"""That a number of each shape may be: JSON allows no leading zero."""
 
-# A tail's layout has a start and an end for each of these, after its kind.
-_TS, _DUR, _ARGS, _FIRST_NUMBER = 1, 5, 9, 11
+# A tail's layout has its kind, the edges of its arguments, and then each number's end and shape.
+_ARGS, _TS, _DUR, _FIRST_NUMBER = 1, 3, 5, 7
 _OTHER, _FLOW, _PLAIN, _RICH = range(4)
 _LAYOUT = _FIRST_NUMBER + 2 * len(NUMBERS)
 
@@ -84,17 +84,19 @@ class Skimmed(Struct, frozen=True):
 
     def numbers(self, key: str, rows: Ints) -> Ints:
         """An argument of events that are not rich, or NONE."""
-        start, end = self._edges(_FIRST_NUMBER + 2 * NUMBERS.index(key), rows)
-        return np.where(end > start, repeats.digits(self._text, end, end - start), NONE)
+        place, shapes = _FIRST_NUMBER + 2 * NUMBERS.index(key), self._shapes[rows]
+        ends, forms = (
+            self._tails[rows] + self._layouts[place][shapes],
+            self._layouts[place + 1][shapes],
+        )
+        if not forms.any():
+            return np.full(len(rows), NONE)
+        return np.where(forms > 0, repeats.numbers(self._text, ends, forms)[0], NONE)
 
     def arguments(self, rows: Ints) -> list[bytes]:
         """Of rich events."""
-        start, end = self._edges(_ARGS, rows)
+        start, end = self._tails[rows] + self._layouts[_ARGS : _ARGS + 2, self._shapes[rows]]
         return list(map(self._text.__getitem__, map(slice, start.tolist(), end.tolist())))
-
-    def _edges(self, place: int, rows: Ints) -> tuple[Ints, Ints]:
-        tails, shapes = self._tails[rows], self._shapes[rows]
-        return tails + self._layouts[place][shapes], tails + self._layouts[place + 1][shapes]
 
 
 class Skimmer:
@@ -118,8 +120,14 @@ class Skimmer:
             return None, True
         if self._heads.bytes_held + self._tails.bytes_held > _MOST_HELD_BYTES:
             self._forget()  # object addresses make names without end
-        starts = repeats.find_by_first(text, start, end, opening[0])
-        times = repeats.find_by_pairs(text, start, end, _TIME)
+        marks = [
+            (
+                repeats.find_by_first(text, low, high, opening[0]),
+                repeats.find_by_pairs(text, low, high, _TIME),
+            )
+            for low, high in pairwise([*range(start, end, repeats.SLAB_BYTES), end])
+        ]
+        starts, times = map(np.concatenate, zip(*marks, strict=True))
         found = len(starts) - 1
         count = min(found, len(times))
         times, ends, starts = times[:count], starts[1 : count + 1], starts[:count]
@@ -135,10 +143,8 @@ class Skimmer:
         shapes = self._shapes(text, tails, ends)
         kinds = self._layouts[0][shapes]
         sound = np.where(is_flow, kinds == _FLOW, self._is_sound[heads] & (kinds >= _PLAIN))
-        ts, dur = np.full((2, count), np.nan)
-        for column, place in ((ts, _TS), (dur, _DUR)):
-            column[headed], spelt = self._times(text, tails[headed], shapes[headed], place)
-            sound[headed[~spelt]] = False
+        (ts, dur), spelt = self._times(text, tails, shapes, headed)
+        sound[headed[~spelt]] = False
         if not (count := _leading(sound)):
             return None, True
         size, signature = int(ends[count - 1]) - start, self._signature(heads[:count])
@@ -177,8 +183,11 @@ class Skimmer:
             arguments = _decode_arguments(found[5] or b"{}")
         except _FAULTS:
             return layout
-        layout[_TS:_FIRST_NUMBER] = [max(at, 0) for edges in found.regs[1:] for at in edges]
-        layout[0] = _RICH
+        layout[:_TS] = _RICH, *found.span(5)
+        for place, group in ((_TS, 1), (_DUR, 3)):
+            if whole := found[group]:
+                shape = repeats.shape_of(len(whole), len(found[group + 1] or b""))
+                layout[place : place + 2] = found.end(group), shape
         if self._rich.isdisjoint(arguments):
             keys = [key for key in NUMBERS if key in arguments]
             numbers = {one[1].decode(): one for one in _NUMBER.finditer(tail)}
@@ -186,19 +195,24 @@ class Skimmer:
             if tail.count(b"{") <= 1 and b"\\" not in tail and len(numbers) == len(keys):
                 for key in keys:
                     place = _FIRST_NUMBER + 2 * NUMBERS.index(key)
-                    layout[place : place + 2] = numbers[key].span(2)
+                    layout[place : place + 2] = (
+                        numbers[key].end(2),
+                        repeats.shape_of(len(numbers[key][2])),
+                    )
                 if all(bytes(arguments[key]) == numbers[key][2] for key in keys):
                     layout[0] = _PLAIN
         return layout
 
-    def _times(self, text: bytes, tails: Ints, shapes: Ints, place: int) -> tuple[Floats, Bools]:
-        """They round to the same nanosecond as the decoder's. Also whether each is well spelt."""
-        start, end, point, last = (self._layouts[place + at][shapes] for at in range(4))
-        count, decimals = end - start, last - point
-        whole = repeats.digits(text, tails + end, count)
-        times = whole + repeats.digits(text, tails + last, decimals) / _TENS[decimals]
-        times[count == 0] = np.nan
-        return times, whole >= _LEAST[count]
+    def _times(self, text: bytes, tails: Ints, shapes: Ints, rows: Ints) -> tuple[Floats, Bools]:
+        """Each start and length, to the decoder's nanosecond; and if the rows' are well spelt."""
+        layouts = self._layouts[_TS:_FIRST_NUMBER].T.take(shapes[rows], axis=0)
+        ends, forms = (layouts[:, ::2] + tails[rows, None]).ravel(), layouts[:, 1::2].ravel()
+        whole, fraction = repeats.numbers(text, ends, forms)
+        fraction += whole
+        fraction[(forms == 0).nonzero()[0]] = np.nan
+        times, spelt = np.full((2, len(tails)), np.nan), whole >= _LEAST[forms]
+        times[0, rows], times[1, rows] = fraction[::2], fraction[1::2]
+        return times, spelt[::2] & spelt[1::2]
 
     def _signature(self, heads: Ints) -> Ints:
         """Signatures are numbered in the order in which they first occur. NONE is a flow."""
