@@ -84,7 +84,7 @@ def test_the_caller_does_a_share_and_each_task_is_done_once(tmp_path):
         return task, os.getpid()
 
     with _workers.started(2, tmp_path) as workers:
-        done = list(workers.each_with_help(work, range(30)))
+        done = list(workers.each_with_help(work, work, range(30)))
     assert sorted((task, echo) for task, (echo, _) in done) == [(n, n) for n in range(30)]
     assert {os.getpid()} < {pid for _, (_, pid) in done}
 
@@ -96,7 +96,7 @@ def test_the_caller_notices_that_its_helper_died(tmp_path):
         return os.getpid() == caller or os._exit(1)
 
     with pytest.raises(TraceError, match="died"), _workers.started(1, tmp_path) as workers:
-        list(workers.each_with_help(work, range(4)))
+        list(workers.each_with_help(work, work, range(4)))
 
 
 def test_helping_gives_the_same_result(folder, monkeypatch):

@@ -13,11 +13,12 @@ from tracelyzer._arrays import NONE, Bools, Ints, sorting
 
 _SPARSEST = 4
 _NARROW = 10
+_NULL = pl.Series([None])
 
 
 def nulls(name: str, dtype: pl.DataType, length: int) -> pl.Series:
     """They take no memory."""
-    return pl.Series(name, [None], dtype).new_from_index(0, length)
+    return _NULL.cast(dtype).new_from_index(0, length).alias(name)
 
 
 def nullable(name: str, values: Ints) -> pl.Series:
@@ -74,8 +75,14 @@ def looked_up(table: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFram
         return pl.DataFrame([nulls(one.name, one.dtype, len(table)) for one in others])
     if (rows := _places(table[key], facts[key])) is None:
         return table[[key]].join(facts, key, "left", maintain_order="left").drop(key)
-    padded = [one.clone().append(nulls("", one.dtype, 1)).rechunk() for one in others]
-    return pl.DataFrame(padded)[pl.Series(rows)]
+    found = pl.DataFrame(others)
+    return (with_null_row(found) if (rows == len(facts)).any() else found)[pl.Series(rows)]
+
+
+def with_null_row(table: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(
+        [one.clone().append(nulls("", one.dtype, 1)) for one in table.get_columns()]
+    ).rechunk()
 
 
 def _places(wanted: pl.Series, known: pl.Series) -> NDArray[np.uint32] | None:
@@ -218,7 +225,7 @@ class Coded(Struct, frozen=True):
         places = np.full(numbers.max(initial=NONE) + 2, NONE)
         places[numbers] = np.arange(len(numbers))
         present = (places[:-1] != NONE).nonzero()[0]
-        names = column[positions(places[present])].append(column.clear(1)).rechunk()
+        names = column[positions(places[present])].append(nulls("", column.dtype, 1)).rechunk()
         places[present], places[NONE] = np.arange(len(present)), len(present)
         return cls(names, np.append(present, NONE), places[numbers])
 

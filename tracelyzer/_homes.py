@@ -1,6 +1,7 @@
 """Home folders in paths, and the names of users that they give away."""
 
 import getpass
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,9 +20,9 @@ _SIGN_OF_HOME = re.compile(r"[/\\](?:home|[Uu]sers|scratch|root)")
 def without_homes(text: str) -> str:
     if "/" not in text and "\\" not in text:
         return text
-    with suppress(RuntimeError):
-        if str(home := Path.home()) in text and len(home.parts) > 1:
-            text = re.sub(rf"(?<![\w.]){re.escape(str(home))}(?![\w.-])", "~", text)
+    home = os.path.expanduser("~")  # noqa: PTH111 (far quicker than Path.home)
+    if home in text and len(Path(home).parts) > 1:
+        text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", "~", text)
     return _HOMES.sub("~", text) if _SIGN_OF_HOME.search(text) else text
 
 

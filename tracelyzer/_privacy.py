@@ -21,6 +21,7 @@ _PUBLIC = re.compile("|".join(f"(?:{pattern})" for pattern in PUBLIC_NAMES))
 _SKIPPED = "Some input was skipped. Run without --redact to see what, and why."
 _LONGEST_NAME = 300
 _LONGEST_SENTENCE = 2000
+_WITH_TEXT, _WITHOUT_TEXT = (str, Struct), (int, float)
 _Treatment = Callable[[str], str]
 
 
@@ -74,9 +75,11 @@ class Privacy:
         return replace(treated, before=before, after=after, redacted=self._redact)
 
     def _walk(self, value: Any, treat: _Treatment) -> Any:
+        if value is None or isinstance(value, _WITHOUT_TEXT):
+            return value
         if isinstance(value, str):
             return treat(value)
-        if isinstance(value, list) and value and isinstance(value[0], str | Struct):
+        if isinstance(value, list) and value and isinstance(value[0], _WITH_TEXT):
             return [self._walk(item, treat) for item in value]
         if isinstance(value, Notice) and value.code == "skipped_file":  # it quotes any error
             text = _SKIPPED if self._redact else self._anonymous(value.message)

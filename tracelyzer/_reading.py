@@ -5,6 +5,7 @@ from itertools import repeat
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelyzer._capacity import affordable
 from tracelyzer._errors import TraceError
@@ -19,8 +20,10 @@ from tracelyzer._workers import started
 Task = tuple[InputFile, Found]
 Outcome = list[ProcessSummary] | TraceError
 
-IN_MEMORY_BYTES = 32 << 20
+IN_MEMORY_BYTES = 128 << 20
 """For all the event stores together. The rest goes to files."""
+_SENT_BYTES = 1 << 20
+"""Of one file's stores, from a worker. Files carry more than this faster."""
 _BYTES_A_WORKER = 100 << 20
 """A worker process takes about as long to start as this much takes to read."""
 _BYTES_A_FILE = 10 << 20
@@ -57,12 +60,13 @@ def read_here(tasks: Sequence[Task], read: Reader) -> Generator[tuple[Task, Outc
     count = min(jobs or work // _BYTES_A_WORKER, len(tasks))
     if count > 1 and not jobs:
         count = min(count, affordable(sorted(map(memory_for, tasks), reverse=True)))
+    afar = replace(read, room=min(read.room, _SENT_BYTES))
     if count > 1 and not jobs:
         with started(count - 1, read.folder) as workers:
-            yield from workers.each_with_help(read, tasks)
+            yield from workers.each_with_help(afar, read, tasks)
     elif count > 1:
         with started(count, read.folder) as workers:
-            yield from workers.each(read, tasks)
+            yield from workers.each(afar, tasks)
     else:
         yield from ((task, read(task)) for task in tasks)
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 """Our tables are handled in pieces so small that threads cost more than they gain."""
-_MALLOC_OPTIONS = {-3: 32 << 20, -1: 40 << 20}  # M_MMAP_THRESHOLD and M_TRIM_THRESHOLD
+_MALLOC_OPTIONS = {-3: 32 << 20, -1: 96 << 20}  # M_MMAP_THRESHOLD and M_TRIM_THRESHOLD
 
 
 def keep_freed_memory() -> None:

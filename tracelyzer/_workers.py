@@ -48,9 +48,12 @@ class Workers:
                 yield futures.pop(future), future.result()
 
     def each_with_help(
-        self, work: Callable[[Task], Outcome], tasks: Sequence[Task]
+        self,
+        work: Callable[[Task], Outcome],
+        here: Callable[[Task], Outcome],
+        tasks: Sequence[Task],
     ) -> Iterator[tuple[Task, Outcome]]:
-        """Likewise, but this process does its share, which saves starting one more."""
+        """Likewise, but this process does its share `here`, which saves starting one more."""
         waiting = deque(tasks)
         finished: SimpleQueue[tuple[Task, Future[Outcome]]] = SimpleQueue()
 
@@ -65,9 +68,9 @@ class Workers:
         for task in [waiting.popleft() for _ in range(min(self.count, len(waiting)))]:
             threading.Thread(target=feed, args=(task, self.submit(work, task)), daemon=True).start()
         try:
-            yield own, work(own)
+            yield own, here(own)
             for _ in tasks[1:]:
-                yield _next_outcome(work, waiting, finished)
+                yield _next_outcome(here, waiting, finished)
         finally:
             waiting.clear()
 

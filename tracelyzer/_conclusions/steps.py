@@ -5,7 +5,7 @@ import polars as pl
 
 from tracelyzer import _result
 from tracelyzer._conclusions.run import LEAST_STEPS, Run, by_category, by_cause
-from tracelyzer._frames import ints
+from tracelyzer._frames import flags, ints, kept
 from tracelyzer._knowledge import CAUSE_NAMES, WARMING
 from tracelyzer._options import PHASES
 from tracelyzer._ranks.blame import whole_nanoseconds
@@ -69,12 +69,12 @@ def step_table(run: Run) -> pl.DataFrame:
 
 
 def steady(steps: pl.DataFrame) -> pl.DataFrame:
-    return steps.filter(~pl.col("warm_up"), ~pl.col("partial"))
+    return kept(steps, ~(flags(steps, "warm_up") | flags(steps, "partial")))
 
 
 def representative(steps: pl.DataFrame) -> pl.DataFrame:
     """The steady ones, unless there are none."""
-    return steady(steps) if len(steady(steps)) else steps
+    return found if len(found := steady(steps)) else steps
 
 
 def step_records(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Step]:
@@ -111,7 +111,7 @@ def phases(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Phase]:
     """Without warm-up, unless a phase has nothing else."""
     found = []
     for phase in PHASES:
-        own = steps.filter(pl.col("phase") == phase)
+        own = kept(steps, (steps["phase"] == phase).to_numpy())
         if not len(own):
             continue
         timed = representative(own)

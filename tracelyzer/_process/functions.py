@@ -26,6 +26,7 @@ from tracelyzer._frames import (
     joined,
     positions,
     taken,
+    with_null_row,
 )
 from tracelyzer._intervals import Track, union
 from tracelyzer._knowledge import (
@@ -59,9 +60,9 @@ class CodeNames:
     `operator` the outermost operator or CUDA call.
     """
 
-    def __init__(self, host: HostActivity, until: int = 2**62) -> None:
-        """No name is wanted after `until`."""
-        self._host, self._until = host, until
+    def __init__(self, host: HostActivity, active: Window = (UNPROBED, -UNPROBED)) -> None:
+        """`active` is from the first operation to the last, after which no name is wanted."""
+        self._host, (self._since, self._until) = host, active
         self._built: dict[int, tuple[Coded, list[Track]]] = {}
 
     def _of(self, thread: int, window: Window, probes: Ints) -> tuple[Coded, list[Track]]:
@@ -80,7 +81,10 @@ class CodeNames:
     def _build(self, thread: int, stack: Stack) -> tuple[Coded, list[Track]]:
         """A server with nothing to do spins. The span that says so names all of that time."""
         activity, stack = self._host.of(thread), stack.where(stack.start <= self._until)
-        if (idle := among(activity.values, _SPINNING)).any():
+        for_first_batch = (activity.values == CODE["cpu.worker_broadcast"]) & (
+            activity.times < self._since
+        )
+        if (idle := among(activity.values, _SPINNING) | for_first_batch).any():
             opened, closed = Track.compact(activity.times, np.where(idle, 1, NONE)).spoken()
             inside = _inside(stack.start, stack.end, opened, closed)
             stack = stack.where(~inside | HOST_ACTIVITIES.matches(stack.name))
@@ -206,8 +210,7 @@ def host_work(
     sites = joined(names.named(instants))
     site = np.full(len(gap), len(sites))
     site[ints(sites, "gap")] = np.arange(len(sites))
-    sites = sites["function", "operator"]
-    sites = sites.vstack(sites.clear(1)).rechunk()
+    sites = with_null_row(sites["function", "operator"])
     patterns = _patterns(ops, bubbles.before[gap], after, in_sync)
 
     def whole(part: pl.DataFrame) -> pl.DataFrame:

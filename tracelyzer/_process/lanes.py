@@ -51,7 +51,7 @@ class LaneMaker(Struct, frozen=True):
         busiest: int,
     ) -> tuple[list[Lane], dict[Table, Blocks]]:
         """With the tables for the store."""
-        host, names = self.host, CodeNames(self.host, _extent(ops)[1])
+        host, names = self.host, CodeNames(self.host, _extent(ops))
         devices = split_devices(ops, self.recorded[0], len(host.collectives), busiest)
         ledgers = device_ledgers(devices, host)
         work = (

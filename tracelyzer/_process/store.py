@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tracelyzer._arrays import NONE
-from tracelyzer._frames import Coded, added, constant, frame, ints, joined, kept, without
+from tracelyzer._frames import Coded, added, constant, frame, ints, joined, kept, nulls, without
 from tracelyzer._intervals import Track
 
 Table = Literal["gpu_ops", "calls", "spans", "counters", "ledger", "host_activity", "host_work"]
@@ -121,7 +121,7 @@ class Blocks:
                 held = rows.to_dict()
                 rows = pl.DataFrame(
                     [
-                        held[name] if name in held else blanks[name].clear(len(rows))
+                        held[name] if name in held else nulls(name, blanks[name].dtype, len(rows))
                         for name in columns or blanks
                     ]
                 )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tracelyzer._arrays import NONE, Bools, Ints
-from tracelyzer._frames import ints
+from tracelyzer._frames import added, ints, ordered
 from tracelyzer._process.collectives import DIRECTED, POINT_TO_POINT
 from tracelyzer._process.summary import Lane, ProcessSummary
 from tracelyzer._tables import Origin
@@ -88,13 +88,9 @@ class Worker(Struct, eq=False, dict=True):
 
     @cached_property
     def series(self) -> dict[Kind, Series]:
-        operation = pl.col("operation")
-        table = self.lane.collectives.with_row_index("row").with_columns(
-            directed=operation.is_in(DIRECTED),
-            point_to_point=operation.is_in(POINT_TO_POINT),
-            direction=(operation == "send").cast(pl.Int64) - (operation == "receive"),
-        )
-        parts = table.sort("end", "row").partition_by(*Kind._fields, as_dict=True)
+        table = self.lane.collectives
+        table = added(table.select(_series_columns()), row=np.arange(len(table)))
+        parts = ordered(table, "end").partition_by(*Kind._fields, as_dict=True)
         return {Kind(*kind): self._series(parts[kind]) for kind in sorted(parts)}
 
     @cached_property
@@ -122,6 +118,17 @@ class Worker(Struct, eq=False, dict=True):
         if peer is not None and len(members) != 2 and (peer in members or not members):
             return frozenset((rank, peer))
         return frozenset(members if rank in members else ())
+
+
+@cache
+def _series_columns() -> list[pl.Expr]:
+    operation = pl.col("operation")
+    return [
+        pl.col("start", "end", "bytes", "group", "peer", "family", "on_host", "opaque"),
+        operation.is_in(DIRECTED).alias("directed"),
+        operation.is_in(POINT_TO_POINT).alias("point_to_point"),
+        ((operation == "send").cast(pl.Int64) - (operation == "receive")).alias("direction"),
+    ]
 
 
 def stated_groups(workers: Sequence[Worker]) -> list[frozenset[int]]:

@@ -92,7 +92,7 @@ class Graph:
         weighed = (one for some in alike.values() for one in self._weigh([cases[n] for n in some]))
         solved: list[Floats] = []
         while batch := list(islice(weighed, max(_WEIGHTS_AT_ONCE // len(self._tail), 1))):
-            weights, offsets = (np.array(part).T.copy() for part in zip(*batch, strict=True))
+            weights, offsets = (np.array(part).T for part in zip(*batch, strict=True))
             times = np.zeros((self._level_starts[-1], len(batch)))
             for nodes, edges, tails, firsts in self._by_level:
                 reached = times.take(tails, axis=0)

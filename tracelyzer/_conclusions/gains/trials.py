@@ -10,7 +10,7 @@ from tracelyzer._arrays import NONE, Floats
 from tracelyzer._conclusions.findings.case import Case
 from tracelyzer._conclusions.run import by_category, by_cause
 from tracelyzer._conclusions.steps import representative
-from tracelyzer._frames import ints
+from tracelyzer._frames import ints, kept
 from tracelyzer._knowledge import WORK
 from tracelyzer._options import PHASES
 from tracelyzer._replay import Replays, replay
@@ -37,7 +37,8 @@ class Trials:
         replayed = self._replays.steps.with_row_index("column").filter("whole")
         self._phases = {}
         for phase in PHASES:
-            own = representative(steps.filter(phase=phase))
+            if not len(own := representative(kept(steps, (steps["phase"] == phase).to_numpy()))):
+                continue
             columns = ints(replayed.join(own, ["rank", "step"], "semi"), "column")
             if len(columns):
                 self._phases[phase] = columns, float(np.median(ints(own, "duration")))

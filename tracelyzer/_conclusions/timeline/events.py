@@ -19,6 +19,7 @@ from tracelyzer._frames import (
     joined,
     kept,
     taken,
+    with_null_row,
     without,
 )
 from tracelyzer._intervals import Track
@@ -179,8 +180,7 @@ class Source(Struct, frozen=True):
             numbers.append(np.where(shared, shared.cumsum() - 1 + earlier, len(facts))[chosen])
             earlier += int(shared.sum())
             parts.append(kept(without(ops, "kind"), chosen))
-        facts = facts.vstack(facts.clear(1)).rechunk()
-        return joined(parts).hstack(taken(facts, np.concatenate(numbers)))
+        return joined(parts).hstack(taken(with_null_row(facts), np.concatenate(numbers)))
 
     def _collectives(self) -> pl.DataFrame:
         analysis = self.job.analysis

@@ -11,8 +11,9 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tracelyzer._arrays import among, firsts_of
 from tracelyzer._errors import TraceError
-from tracelyzer._frames import ints
+from tracelyzer._frames import ints, kept
 from tracelyzer._importers.kineto.signatures import Role
 from tracelyzer._importers.numbers import MAX_RANKS, integer
 from tracelyzer._tables import Process, Remark
@@ -43,7 +44,7 @@ def split_merged(
 ) -> list[Part]:
     """`seams` are unreadable events, which a tool that merges never writes."""
     pid = signatures["pid"]
-    on_host = signatures.filter(pl.col("role").is_in([role.value for role in _HOST_ROLES]))
+    on_host = kept(signatures, among(ints(signatures, "role"), _HOST_ROLES))
     if not len(on_host):  # Python frames can carry the pid 0, so they are the last resort
         on_host = signatures.filter(role=Role.PYTHON.value).head(1)
     hosts = on_host["pid"].unique(maintain_order=True)
@@ -56,7 +57,7 @@ def split_merged(
     else:
         calls = _with_pid(raw["calls"], pid)
         _refuse_one_pid(calls)
-        launching = _launching(calls) if len(raw["gpu_ops"]) else hosts
+        launching = _launching(calls) if len(raw["gpu_ops"]) and len(hosts) > 1 else hosts
         if len(launching) < 2:
             return [Part(raw, _number((launching if len(launching) else hosts).first()))]
         if seams:
@@ -158,7 +159,9 @@ def _launching(calls: pl.DataFrame) -> pl.Series:
 
 def _refuse_one_pid(calls: pl.DataFrame) -> None:
     """Ranks in containers can have the same pid."""
-    numbered = calls.filter(pl.col("correlation") > 0)
+    numbered = kept(calls, ints(calls, "correlation") > 0)
+    if len(firsts_of(ints(numbered, "correlation"))) == len(numbered):
+        return
     repeated = pl.struct("signature", "correlation").is_duplicated()
     twice = pl.col("correlation").is_duplicated()
     if (

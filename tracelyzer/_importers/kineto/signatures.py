@@ -91,7 +91,9 @@ class Signatures(dict[_Spelling, int]):
         phase, category, raw_name, pid, tid = spelling
         if phase in FLOWS:
             category = raw_name = pid = tid = None
-        role, name = _described(phase, category, str(raw_name or ""), None if category else pid)
+        role, name = _described(
+            phase, category, _bare(str(raw_name or "")), None if category else pid
+        )
         edge = _EDGES.get(phase, 0)
         number = self[spelling] = self.number(Signature(role, name, _id(pid), _id(tid), edge))
         return number
@@ -104,15 +106,19 @@ class Signatures(dict[_Spelling, int]):
         return number
 
 
+def _bare(name: str) -> str:
+    return _ADDRESS.sub("", name) if " at 0x" in name else name
+
+
 @lru_cache(maxsize=1 << 14)
 def _described(phase: str, category: str | None, name: str, pid: Id) -> tuple[Role, str]:
-    name = _ADDRESS.sub("", name)
     role = _role(phase, (category or "").lower(), name, pid)
     if role is Role.PYTHON and not name.isprintable():
         name = _with_separators(name)
     return role, name
 
 
+@lru_cache(maxsize=1 << 10)
 def _id(value: Id) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
