@@ -1,12 +1,15 @@
 """A user's own patterns."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tracelyzer
 from tests.builder import ALL_REDUCE, write_all
 from tests.reading import top, verdict
 from tests.simulator import Scenario, simulate
 from tests.simulator.faults import host_work
+from tracelyzer._knowledge.rules import _words
 
 RULES = """
 [kernel]
@@ -58,3 +61,23 @@ def test_bad_rules_are_named_with_the_cause(tmp_path, text, cause):
     (line,) = str(caught.value).splitlines()
     assert line.startswith(f"{rules}: ")
     assert cause in line
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *(r"ab?c", r"ab*c|d+e", r"a(bc|d)?e", r"(?i)AB{0,2}c", r"a\.b[cd|]e", r"^a\[(b|c)\]"),
+        *(r"\x61b", r"(?x) a b", r"a[]b]c", r"a\\?bc", r"(a(b)c)*d", r"ab+?c"),
+    ],
+)
+@given(data=st.data())
+def test_a_pattern_is_skipped_only_where_it_cannot_match(pattern, data):
+    text = data.draw(st.from_regex(pattern, alphabet=st.characters(codec="ascii")))
+    assert any(word in text.lower() for word in _words(pattern))
+
+
+def test_a_pattern_is_known_by_its_longest_words():
+    assert _words(r"sched/\w*scheduler\.py: (a|b)$|^Command Buffers?") == [
+        "scheduler",
+        "command buffer",
+    ]

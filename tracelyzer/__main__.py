@@ -1,3 +1,3 @@
-from tracelyzer._cli import main
+from tracelyzer._cli import run
 
-main(prog_name="tracelyzer")
+run()

@@ -31,7 +31,11 @@ def nullable(name: str, values: Ints) -> pl.Series:
 
 def joined(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     first, *others = parts
-    return pl.concat([first, *others]) if others else first
+    if others:
+        first = first.clone()
+    for other in others:
+        first.vstack(other, in_place=True)
+    return first
 
 
 def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:

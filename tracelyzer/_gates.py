@@ -1,15 +1,19 @@
 """Limits that make a command fail, for CI. One that cannot be judged fails too."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
 from tracelyzer import _text
-from tracelyzer._comparison.document import Comparison, Delta, PhaseDelta
 from tracelyzer._knowledge import CAUSES, LOST_CATEGORIES, category_of
 from tracelyzer._result import Result
+
+if TYPE_CHECKING:
+    from tracelyzer._comparison.document import Comparison, Delta, PhaseDelta
 
 
 def parse_share(text: str) -> float:

@@ -1,19 +1,24 @@
 """What no output shows (home folders and user names), and what redaction hides besides."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tracelyzer import _text
-from tracelyzer._comparison.document import Comparison
 from tracelyzer._homes import without_homes
 from tracelyzer._knowledge import PUBLIC_NAMES, SERVICE_ACCOUNTS
 from tracelyzer._result import Notice, Result
+
+if TYPE_CHECKING:
+    from tracelyzer._comparison.document import Comparison
+
 
 _PATHS = re.compile(r"(?:[A-Z]:|~)?(?:[/\\][\w.+-]+){2,}|~[/\\][\w.+-]+")
 _FRAME = re.compile(r"(?s)(.+)(\(\d+\): [\w.<>]+)")

@@ -43,7 +43,7 @@ class Reader(Struct, frozen=True):
         try:
             with adding(self.rules):
                 processes = read_processes(*task, self.folder, self.options, helpers)
-                return summarise(processes, Shelf(self.folder, self.room))
+                return summarise(processes, Shelf(self.folder, self.room), helpers > 0)
         except TraceError as error:
             return error
 

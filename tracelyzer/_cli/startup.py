@@ -1,9 +1,12 @@
-"""Loads the analysis in the way that suits a process of its own."""
+"""Loads the analysis, and leaves it, in the way that suits a process of its own."""
 
+import atexit
 import gc
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from tracelyzer._tuning import ONE_THREAD, keep_freed_memory
 
@@ -22,3 +25,23 @@ def load_analysis() -> None:
         gc.freeze()
     finally:
         gc.enable()
+
+
+@contextmanager
+def exiting_quickly() -> Iterator[None]:
+    """Once later exit handlers have run, the modules need not be taken apart one by one."""
+    status: list[object] = [None]
+
+    def leave() -> None:
+        if isinstance(status[0], int):
+            with suppress(OSError, ValueError, AttributeError):  # Python then reports it
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(status[0])
+
+    atexit.register(leave)
+    try:
+        yield
+    except SystemExit as end:
+        status[0] = end.code
+        raise

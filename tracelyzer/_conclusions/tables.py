@@ -10,7 +10,7 @@ import polars.selectors as cs
 from tracelyzer._arrays import NONE, firsts_of
 from tracelyzer._conclusions.hosts.joining import Joined, join
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._frames import added, constant, ints, is_in, joined, kept, without
+from tracelyzer._frames import added, constant, ints, is_in, joined, kept, nulls, without
 from tracelyzer._knowledge import CAUSE_NAMES, category_of
 from tracelyzer._process.names import short_frames
 from tracelyzer._process.store import Table
@@ -184,19 +184,25 @@ def spread(
 
     Each list of keys is tried on the rows that the ones before did not match. The rest get nulls.
     """
-    parts = [rows.clear().hstack(weights[over].clear())]
+    parts: list[pl.DataFrame] = []
+    rows = added(rows, ns=rows["ns"].cast(pl.Float64))
     weights = kept(weights, weights["ns"].to_numpy() > 0)
     for key in keys:
         if not len(rows) or not len(weights):
             break
         shares = (
             weights[*key, *over, "ns"]
-            .join(rows, key, "semi", maintain_order="left")
+            .lazy()
+            .join(rows.lazy(), key, "semi", maintain_order="left")
             .group_by(*key, *over, maintain_order=True)
             .agg(share=pl.col("ns").sum())
             .with_columns(pl.col("share") / pl.col("share").sum().over(key))
         )
-        found = rows.join(shares, key, maintain_order="left_right")
-        parts.append(without(added(found, ns=found["ns"] * found["share"]), "share"))
-        rows = rows.join(shares, key, "anti", maintain_order="left")
-    return pl.concat([*parts, rows], how="diagonal")
+        found = rows.lazy().join(shares, key, "left", maintain_order="left_right")
+        both = found.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+        is_told = ~np.isnan(share := both["share"].to_numpy())
+        both = without(both, "share")
+        parts.append(kept(added(both, ns=both["ns"].to_numpy() * share), is_told))
+        rows = kept(without(both, *over), ~is_told)
+    blanks = [nulls(name, weights[name].dtype, len(rows)) for name in over]
+    return joined([*parts, rows.hstack(blanks)] if len(rows) or not parts else parts)

@@ -1,24 +1,29 @@
 """Writes the outputs that were asked for. Nothing is written until all are rendered."""
 
+from __future__ import annotations
+
 import os
 import webbrowser
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 from msgspec.structs import replace
 
-from tracelyzer._comparison.document import Comparison
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._homes import without_homes
 from tracelyzer._options import STDOUT, Outputs
 from tracelyzer._outputs.files import Drafts
-from tracelyzer._render import comparison, html, markdown, phrases, terminal
+from tracelyzer._render import html, markdown, phrases, terminal
 from tracelyzer._result import Result
 
-_Document = TypeVar("_Document", Result, Comparison)
+if TYPE_CHECKING:
+    from tracelyzer._comparison.document import Comparison
+
+
+_Document = TypeVar("_Document", Result, "Comparison")
 _OTHER_OUTPUTS = {".json": "--json", ".md": "--markdown"}
 
 
@@ -27,6 +32,8 @@ def publish(result: Result, outputs: Outputs, drafts: Drafts) -> None:
 
 
 def publish_comparison(found: Comparison, outputs: Outputs, drafts: Drafts) -> None:
+    from tracelyzer._render import comparison
+
     _publish(found, outputs, drafts, comparison.page, comparison.ticket, comparison.show)
 
 

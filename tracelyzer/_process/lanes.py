@@ -28,6 +28,7 @@ from tracelyzer._process.steps import find_steps
 from tracelyzer._process.store import Blocks, Shelf, Table, of_device, track_tables
 from tracelyzer._process.summary import GpuSummary, Lane, PeerCopies
 from tracelyzer._tables import Process
+from tracelyzer._workers import alongside, awaited
 
 _LAUNCHING_SHARE = 0.05
 PIECES_A_PART = 500_000
@@ -42,6 +43,7 @@ class LaneMaker(Struct, frozen=True):
     whole_steps: slice
     """A cut may have taken a part of the others."""
     shelf: Shelf
+    has_spare_core: bool
 
     def of_gpus(
         self,
@@ -62,12 +64,16 @@ class LaneMaker(Struct, frozen=True):
         feeding = {
             d.number: as_seen_by(d, feeding_host(d.ops, host, *self.recorded)) for d in devices
         }
+
+        def lanes() -> list[Lane]:
+            return [
+                self._lane(d, ledgers[d.number], corrections[d.number], activities[d.number])
+                for d in devices
+            ]
+
+        begun = alongside(lanes) if self.has_spare_core else None
         tables = self._tables(ledgers, feeding, work)
-        lanes = [
-            self._lane(d, ledgers[d.number], corrections[d.number], activities[d.number])
-            for d in devices
-        ]
-        return lanes, tables
+        return awaited(begun) if begun else lanes(), tables
 
     def of_host(self, no_ops: pl.DataFrame) -> tuple[list[Lane], dict[Table, Blocks]]:
         host, thread = self.host, host_only.main_thread(self.host)

@@ -47,7 +47,7 @@ class Tree:
         return self._members
 
 
-class _Thread(Struct, slots=True):
+class _Thread(Struct):
     pid: int
     file: int
     readings: list[bytes]

@@ -26,9 +26,7 @@ _SUBJECTS = [interruptions, speed, launching, memory, network, balance, causes]
 
 
 def open_case(run: Run, tables: RunTables, steps: pl.DataFrame) -> Case:
-    columns = ["source", "step", "cause", "tag", pl.col("ns").cast(pl.Float64)]
-    kinds = [tables.host_work, memory.copy_tags(run, tables, steps), transfers(run)]
-    return Case(run, tables, steps, pl.concat(table.select(columns) for table in kinds))
+    return Case(run, tables, steps, memory.copy_tags(run, tables, steps), transfers(run))
 
 
 def find_all(case: Case) -> list[_result.Finding]:

@@ -15,7 +15,7 @@ from tracelyzer._conclusions.findings.kinds import Kind
 from tracelyzer._conclusions.findings.moments import worst_moment
 from tracelyzer._conclusions.run import HEALTHY_BELOW, LEAST_STEPS, Run
 from tracelyzer._conclusions.tables import NAMES, RunTables, spread
-from tracelyzer._frames import added, codes, holds, kept
+from tracelyzer._frames import added, codes, holds, ints, kept
 from tracelyzer._knowledge import LOST_CATEGORIES
 from tracelyzer._ranks.steps import NO_STEP
 
@@ -30,7 +30,8 @@ _ALWAYS_SOME = ["interconnect", "overhead", "unknown", "imbalance"]
 _INHERENT = pl.col("category").is_in(_ALWAYS_SOME) | pl.col("cause").is_in(_ORDINARY)
 """A healthy run has some of each."""
 _MAY_BE_CORES = ["slow_host", "slow_function", "slow_periods", "host_pause", "untraced", "off_core"]
-_SUM, _ROUNDED = pl.col("ns").sum(), pl.col("ns").round()
+_FEW_ROWS = 1000
+"""Python sums so many faster than polars plans two queries."""
 _FUNCTIONS_KEPT = 8
 _RANK_SHARE = 0.1
 """Of the costliest rank's part, for another rank to be named."""
@@ -62,9 +63,17 @@ class Explained(Struct, frozen=True):
 
 class Case:
     def __init__(
-        self, run: Run, tables: RunTables, steps: pl.DataFrame, tags: pl.DataFrame
+        self,
+        run: Run,
+        tables: RunTables,
+        steps: pl.DataFrame,
+        copies: pl.DataFrame,
+        transfers: pl.DataFrame,
     ) -> None:
-        """`tags` says, by `source`, `step` and `cause`, what kinds of event took the time."""
+        """The last two have a `tag`, as host work does: the kind of event that took the time."""
+        self.copies, self.transfers = copies, transfers
+        columns = ["source", "step", "cause", "tag", pl.col("ns").cast(pl.Float64)]
+        tags = pl.concat(one.select(columns) for one in (tables.host_work, copies, transfers))
         self.run, self.tables, self.steps = run, tables, steps
         self.workers = dict(run.ranked_workers())
         self.explained: list[Explained] = []
@@ -98,7 +107,7 @@ class Case:
         )
 
     def peek(self, *where: pl.Expr) -> pl.DataFrame:
-        return self._unclaimed.filter(*where, pl.col("ns") > 0)
+        return kept(self._unclaimed, holds(self._unclaimed, reduce(and_, where, pl.col("ns") > 0)))
 
     def claim(self, *where: pl.Expr, part: pl.Expr | float = 1.0) -> Claim | None:
         """Take a part of the matching time, so that no later finding can. None if it is trivial."""
@@ -132,7 +141,7 @@ class Case:
     def code(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Some of the ledger, by the code that ran. A wait takes the names of its source's gaps."""
         exact = ["job", "source", "step", "cause", "tag"]
-        rows = rows.group_by(exact, maintain_order=True).agg(pl.col("ns").sum())
+        rows = rows[*exact, "ns"].group_by(exact, maintain_order=True).agg(pl.col("ns").sum())
         keys = [exact, ["source", "cause"], ["job", "cause"]]
         work = self.tables.host_work[*exact, *NAMES, "ns"]
         work = kept(work, among(codes(work, "cause"), values_of(codes(rows, "cause"))))
@@ -157,9 +166,10 @@ class Case:
         capture: str | None = None,
         name_code: bool = True,
     ) -> _result.Finding:
-        code = self.code(claim.rows).drop_nulls("function")
+        code = self.code(claim.rows)
+        code = code.drop_nulls("function") if code["function"].has_nulls() else code
         category = claim.rows["category"][0]
-        steps = claim.rows.filter(pl.col("step") != NO_STEP)
+        steps = kept(claim.rows["step", "ns"], ints(claim.rows, "step") != NO_STEP)
         by_step = largest(steps, "step")
         if 0 < self.steps["step"].n_unique() < LEAST_STEPS and confidence == "high":
             confidence = "medium"
@@ -196,7 +206,7 @@ class Case:
         for column, lead in (("stage", "Within"), ("function", "In"), ("operator", "Calling")):
             top = [
                 (name, ns)
-                for name, ns in largest(code.drop_nulls(column), column)[:3]
+                for name, ns in largest(code[column, "ns"].drop_nulls(), column)[:3]
                 if ns >= 0.02 * claim.ns
             ]
             if (
@@ -224,11 +234,15 @@ class Case:
 
 def largest(table: pl.DataFrame, column: str) -> list[tuple[Any, float]]:
     """Each value with its total `ns`, largest first."""
-    if not len(table):
-        return []
-    sums = table[column, "ns"].group_by(column).agg(_SUM)
-    return list(sums.sort(_ROUNDED, column, descending=[True, False]).iter_rows())
+    keys = table[column]
+    if len(table) > _FEW_ROWS or keys.has_nulls() or isinstance(keys.dtype, pl.Enum | pl.Struct):
+        totals = table[column, "ns"].group_by(column).agg(pl.col("ns").sum())
+        return list(totals.sort(pl.col("ns").round(), column, descending=[True, False]).iter_rows())
+    sums: dict[Any, float] = {}
+    for key, ns in zip(keys.to_list(), table["ns"].to_list(), strict=True):
+        sums[key] = sums.get(key, 0) + ns
+    return sorted(sums.items(), key=lambda one: (-round(one[1]), one[0]))
 
 
 def caused(*causes: str) -> pl.Expr:
-    return pl.col("cause").is_in(causes)
+    return pl.col("cause").is_in(causes) if len(causes) != 1 else pl.col("cause") == causes[0]

@@ -83,7 +83,7 @@ def copy_tags(run: Run, tables: RunTables, steps: pl.DataFrame) -> pl.DataFrame:
 
 
 def copies(case: Case) -> Iterator[Finding]:
-    tagged = copy_tags(case.run, case.tables, case.steps)
+    tagged = case.copies
 
     def claim(tag: str) -> Claim | None:
         return case.claim(caused(*_COPIES), pl.col("tag") == tag)

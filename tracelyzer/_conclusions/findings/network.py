@@ -10,7 +10,7 @@ from tracelyzer._conclusions.findings import remedies
 from tracelyzer._conclusions.findings.case import Case, Explained, caused, largest
 from tracelyzer._conclusions.findings.causes import of_cause
 from tracelyzer._conclusions.findings.kinds import Kind, Option
-from tracelyzer._conclusions.findings.transfers import BROKEN_NS, SMALL_BYTES, transfers
+from tracelyzer._conclusions.findings.transfers import BROKEN_NS, SMALL_BYTES
 from tracelyzer._conclusions.layout import pool_of
 from tracelyzer._knowledge import CODE
 from tracelyzer._replay.changes import levelled
@@ -87,7 +87,7 @@ _FINDINGS: list[tuple[Kind, str, Confidence]] = [
 def collectives(case: Case) -> Iterator[Finding]:
     if not len(case.peek(caused("interconnect.collective"))):
         return
-    rows = transfers(case.run)
+    rows = case.transfers
     for kind, title, confidence in _FINDINGS:
         name = kind.id
         # The last takes whatever was too little for a finding of its own.

@@ -13,13 +13,13 @@ from tracelyzer._errors import NotATraceError, TraceError
 from tracelyzer._frames import added, ints
 from tracelyzer._importers.content import Readable
 from tracelyzer._importers.json_pieces import PIECE_BYTES, Document, documents
-from tracelyzer._importers.kineto.events import Event, EventColumns
+from tracelyzer._importers.kineto.events import EventColumns
 from tracelyzer._importers.kineto.header import base_time
 from tracelyzer._importers.kineto.merged import as_merged, split_merged
 from tracelyzer._importers.kineto.pairs import with_ends
 from tracelyzer._importers.kineto.processes import build_process, describe
 from tracelyzer._importers.kineto.sharing import Sharing
-from tracelyzer._importers.kineto.signatures import Role
+from tracelyzer._importers.kineto.signatures import Event, Role
 from tracelyzer._importers.source import Source
 from tracelyzer._limits import Limits
 from tracelyzer._tables import Damage, Process

@@ -6,27 +6,14 @@ is reduced to two times and the number of its signature: all that it shares with
 
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from tracelyzer._arrays import NONE, Floats, Ints
 from tracelyzer._frames import conform
 from tracelyzer._importers.kineto.arguments import Columns, Fields, Table
-from tracelyzer._importers.kineto.signatures import Id, Role, Signature, Signatures
+from tracelyzer._importers.kineto.signatures import Event, Role, Signature, Signatures
 from tracelyzer._importers.kineto.skimming import Skimmed, Skimmer
-
-
-class Event(msgspec.Struct, gc=False):
-    ph: str = ""
-    cat: str | None = None
-    name: Id = None
-    pid: Id = None
-    tid: Id = None
-    ts: float | None = None
-    dur: float | None = None
-    args: msgspec.Raw = msgspec.Raw(b"null")
-
 
 _COMMS: Fields = {
     "external_id": ("External id", int),

@@ -11,7 +11,8 @@ from io import BytesIO
 
 from tracelyzer._errors import TraceError
 from tracelyzer._importers.json_pieces import Document, documents
-from tracelyzer._importers.kineto.events import Collected, Event, EventColumns
+from tracelyzer._importers.kineto.events import Collected, EventColumns
+from tracelyzer._importers.kineto.signatures import Event
 from tracelyzer._limits import Limits
 from tracelyzer._tables import Damage
 from tracelyzer._workers import Workers, awaited

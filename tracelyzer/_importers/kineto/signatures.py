@@ -5,9 +5,22 @@ from enum import IntEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
+
 from tracelyzer._importers.kineto.shapes import SHAPED_OPERATORS
 
 Id = int | float | str | None
+
+
+class Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str | None = None
+    name: Id = None
+    pid: Id = None
+    tid: Id = None
+    ts: float | None = None
+    dur: float | None = None
+    args: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class Role(IntEnum):

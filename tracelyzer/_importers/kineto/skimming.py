@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Bools, Floats, Ints
 from tracelyzer._importers import repeats
-from tracelyzer._importers.kineto.signatures import FLOWS, Id, Signatures
+from tracelyzer._importers.kineto.signatures import FLOWS, Event, Id, Signatures
 
 NUMBERS = ["External id", "device", "stream", "correlation"]
 """The only arguments that we want of most events."""
@@ -52,18 +52,8 @@ class _Head(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     s: msgspec.Raw = msgspec.Raw()
 
 
-class _Flow(msgspec.Struct, gc=False):
-    ph: str
-    cat: str | None = None
-    name: Id = None
-    pid: Id = None
-    tid: Id = None
-    ts: float | None = None
-    dur: float | None = None
-
-
 _decode_head = msgspec.json.Decoder(_Head).decode
-_decode_flow = msgspec.json.Decoder(_Flow).decode
+_decode_flow = msgspec.json.Decoder(Event).decode
 _decode_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 

@@ -20,6 +20,8 @@ from tracelyzer._frames import conform, nulls
 from tracelyzer._workers import Workers
 
 BATCH_ROWS = 1 << 17
+_UNCOUNTED_BATCHES = 200
+"""Counting reads the whole table, which costs more than so many batches that prove empty."""
 _NULL = -(2**63)
 _NO_TEXT, _APART = "\x1e", "\x1f"
 _Schema = dict[str, pl.DataType]
@@ -58,8 +60,10 @@ def read_columns(
 
 def _edges(connection: sqlite3.Connection, table: str) -> Sequence[int]:
     """The rowids that part the batches. An exporter numbers its rows without gaps."""
-    parts = (f"(SELECT {one} FROM {table})" for one in ("min(rowid)", "max(rowid)", "count(*)"))
-    first, last, count = connection.execute(f"SELECT {', '.join(parts)}").fetchone()
+    parts = (f"(SELECT ifnull({one}(rowid), 0) FROM {table})" for one in ("min", "max"))
+    first, last = connection.execute(f"SELECT {', '.join(parts)}").fetchone()
+    if (count := last - first + 1) > _UNCOUNTED_BATCHES * BATCH_ROWS:
+        (count,) = connection.execute(f"SELECT count(*) FROM {table}").fetchone()
     if count <= BATCH_ROWS:
         return []
     return range(first - 1, last, BATCH_ROWS * ((last - first + 1) // count))[1:]
