@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import astuple
 
-from tracelyzer import _stacks
+from tracelyzer import _intervals, _stacks
 from tracelyzer._arrays import NONE
 from tracelyzer._intervals import Track, covered_before, union, union_length
 
@@ -55,6 +55,9 @@ def test_a_lower_track_shows_only_where_the_upper_is_silent(upper, lower):
     top, bottom = numbered(upper).at(TIMES), numbered(lower).at(TIMES)
     combined = numbered(upper).over(numbered(lower)).at(TIMES)
     assert combined.tolist() == np.where(top == NONE, bottom, top).tolist()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_intervals, "_SLAB", 2)
+        assert numbered(upper).over(numbered(lower)).at(TIMES).tolist() == combined.tolist()
 
 
 @given(intervals, intervals)

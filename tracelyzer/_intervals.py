@@ -10,6 +10,8 @@ from tracelyzer._arrays import NONE, Ints, counts_before, prepended, run_ends
 from tracelyzer._stacks import innermost, outermost_first
 
 _DAWN = -(2**62)
+_SLAB = 1 << 15
+"""So many changes of a track stay in the cache, with all that is made of them."""
 
 
 def union(start: Ints, end: Ints) -> tuple[Ints, Ints]:
@@ -110,11 +112,25 @@ class Track(Struct, frozen=True):
     def over(self, *beneath: "Track") -> "Track":
         """Fill the silent parts of this track from the others, in order."""
         layers = [one for one in (self, *beneath) if not one._is_silent] or [self]
+        if layers[1:] and len(longest := max((one.times for one in layers), key=len)) > 2 * _SLAB:
+            edges = [*longest[::_SLAB].tolist(), -_DAWN]
+            slabs = [
+                (start, Track.over(*(one._around(start, end) for one in layers)))
+                for start, end in pairwise(edges)
+            ]
+            times = (part for start, one in slabs for part in ((start,), one.times[1:]))
+            values = [one.values for _, one in slabs]
+            return self.compact(np.concatenate(list(times)), np.concatenate(values))
         while len(layers) > 1:  # the smallest neighbours first, so that large ones merge seldom
             sizes = [len(a.times) + len(b.times) for a, b in pairwise(layers)]
             first = sizes.index(min(sizes))
             layers[first : first + 2] = [layers[first]._over(layers[first + 1])]
         return self.compact(layers[0].times, layers[0].values)
+
+    def _around(self, start: int, end: int) -> "Track":
+        """The same between two times, and without any change outside them."""
+        first, last = self.times.searchsorted(start, "right"), self.times.searchsorted(end)
+        return Track(prepended(_DAWN, self.times[first:last]), self.values[first - 1 : last])
 
     def _over(self, other: "Track") -> "Track":
         if len(other.times) == 1:

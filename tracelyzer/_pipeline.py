@@ -25,11 +25,13 @@ from tracelyzer._ranks import Servers, analyse_job, find_runs
 from tracelyzer._reading import IN_MEMORY_BYTES, Reader, read_here
 from tracelyzer._result import Result
 from tracelyzer._screening import failures, screen
+from tracelyzer._threads import second_thread
 
 Progress = Callable[[int, int], None]
 """Told how many files have been read, and of how many."""
 Export = Callable[[Run, Privacy], None]
 """Called while the run's events can still be read."""
+_LARGE_OPERATIONS = 300_000
 _Outcomes = Mapping[InputFile, list[ProcessSummary] | HostSamples | TraceError]
 
 
@@ -53,6 +55,7 @@ def run_analysis(
                 _refuse_unless_samples_serve(inputs, outcomes, options, export)
                 result = conclude_samples(name, samples, skipped)
                 return Privacy(users, options.redact).applied(result)
+            kept.enter_context(second_thread(_gains_from_a_thread(processes, options)))
             run = _analyse(name, processes, skipped, options, samples)
             privacy = Privacy(users.union(*(one.users for one in processes)), options.redact)
             result = privacy.applied(conclude(name, run))
@@ -99,6 +102,11 @@ def _read(
         else read.get(file) or read_samples(file, options.limits)
         for file, one in gathered.items()
     }
+
+
+def _gains_from_a_thread(processes: list[ProcessSummary], options: Options) -> bool:
+    is_large = any(one.operations >= _LARGE_OPERATIONS for one in processes)
+    return is_large and options.jobs != 1 and not options.ray
 
 
 def _refuse_flaws(outcomes: _Outcomes) -> None:

@@ -15,6 +15,7 @@ from tracelyzer._options import Options
 from tracelyzer._process import summarise
 from tracelyzer._process.store import Shelf
 from tracelyzer._process.summary import ProcessSummary
+from tracelyzer._threads import second_thread
 from tracelyzer._workers import started
 
 Task = tuple[InputFile, Found]
@@ -41,9 +42,9 @@ class Reader(Struct, frozen=True):
 
     def __call__(self, task: Task, helpers: int = 0) -> Outcome:
         try:
-            with adding(self.rules):
+            with adding(self.rules), second_thread(helpers > 0):
                 processes = read_processes(*task, self.folder, self.options, helpers)
-                return summarise(processes, Shelf(self.folder, self.room), helpers > 0)
+                return summarise(processes, Shelf(self.folder, self.room))
         except TraceError as error:
             return error
 

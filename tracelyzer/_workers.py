@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager, suppress
-from contextvars import copy_context
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from tempfile import mkdtemp
@@ -103,20 +102,6 @@ def _next_outcome(
         except IndexError:
             continue
         return task, work(task)
-
-
-def alongside(work: Callable[[], Outcome]) -> Future[Outcome]:
-    """In a thread, which gains a core for work on large arrays. It never delays an exit."""
-    future: Future[Outcome] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    return future
 
 
 def awaited(future: Future[Outcome]) -> Outcome:

@@ -86,11 +86,13 @@ class Rules(Struct, frozen=True, eq=False, dict=True):
         return pl.Series("label", [*self.labels, None], pl.Enum(self.labels))
 
     def _of_texts(self, texts: list[str], known: dict[str, int]) -> list[int]:
-        if len(known) > _NAMES_REMEMBERED:
-            known.clear()
-        if new := [text for text in texts if text not in known]:
-            known.update(zip(new, self._search(new), strict=True))
-        return list(map(known.__getitem__, texts))
+        found = {text: number for text in texts if (number := known.get(text)) is not None}
+        if new := [text for text in texts if text not in found]:
+            found.update(zip(new, self._search(new), strict=True))
+            if len(known) > _NAMES_REMEMBERED:
+                known.clear()
+            known.update(found)
+        return [found[text] for text in texts]
 
     def _search(self, names: list[str]) -> list[int]:
         """Compiling is the cost, so our patterns are left out where their words are nowhere."""

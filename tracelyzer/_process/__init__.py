@@ -25,15 +25,13 @@ _SPANS_AT_HAND_BYTES = 32 << 20
 """They are read many times over, so they go to the shelf only once that is done."""
 
 
-def summarise(processes: list[Process], shelf: Shelf, has_spare_core: bool) -> list[ProcessSummary]:
+def summarise(processes: list[Process], shelf: Shelf) -> list[ProcessSummary]:
     """Analyse each of a file's processes by itself. The list is emptied, to free their tables."""
     busiest = max(busiest_time(process.gpu_ops) for process in processes)
-    return [_summarise(processes, shelf, busiest, has_spare_core) for _ in range(len(processes))]
+    return [_summarise(processes, shelf, busiest) for _ in range(len(processes))]
 
 
-def _summarise(
-    waiting: list[Process], shelf: Shelf, busiest: int, has_spare_core: bool
-) -> ProcessSummary:
+def _summarise(waiting: list[Process], shelf: Shelf, busiest: int) -> ProcessSummary:
     process = waiting.pop(0)
     calls = classify_calls(process.calls, process.gpu_ops)
     timed = by_device(process.gpu_ops["device", "start", "end"])
@@ -56,7 +54,7 @@ def _summarise(
     )
     start = int(ints(ops, "start").min(initial=process.recorded[0]))
     end = int(ints(ops, "end").max(initial=process.recorded[1]))
-    maker = LaneMaker(process, host, (start, end), guess, whole_steps, shelf, has_spare_core)
+    maker = LaneMaker(process, host, (start, end), guess, whole_steps, shelf)
     if len(ops):
         lanes, tables = maker.of_gpus(ops, corrections, activities, busiest)
     else:

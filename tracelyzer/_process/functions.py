@@ -67,13 +67,8 @@ class CodeNames:
 
     def _of(self, thread: int, window: Window, probes: Ints) -> tuple[Coded, list[Track]]:
         if len(self._host.windows) > 1:
-            stack = self._host.stack(thread, window)
-            if (probes != UNPROBED).all():
-                probes = np.sort(probes)
-                stack = stack.where(
-                    probes.searchsorted(stack.start) < probes.searchsorted(stack.end)
-                )
-            return self._build(thread, stack)
+            instants = np.sort(probes) if (probes != UNPROBED).all() else None
+            return self._build(thread, self._host.stack(thread, window, instants))
         if thread not in self._built:
             self._built[thread] = self._build(thread, self._host.stack(thread, window))
         return self._built[thread]

@@ -7,7 +7,16 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from tracelyzer._arrays import NONE, Bools, Ints, among, chosen_by, distinct, values_of
+from tracelyzer._arrays import (
+    NONE,
+    Bools,
+    Ints,
+    among,
+    chosen_by,
+    counts_before,
+    distinct,
+    values_of,
+)
 from tracelyzer._frames import Coded, codes, flags, ints, is_in, joined, kept, ordered
 from tracelyzer._intervals import Track, union
 from tracelyzer._knowledge import (
@@ -121,16 +130,25 @@ class HostActivity:
             self._working[thread] = Track(both.times, 2 * both.values - 1)
         return self._working[thread]
 
-    def stack(self, thread: int, window: Window) -> Stack:
+    def stack(self, thread: int, window: Window, instants: Ints | None = None) -> Stack:
+        """It may lack the events that hold none of some sorted `instants`."""
         if thread in self._stacks:
             return self._stacks[thread]
         calls = self.calls["start", "end", "name", "thread"]
         if len(self.windows) == 1:
             self._stacks[thread] = Stack.of(self.spans.read(), calls, thread)
             return self._stacks[thread]
-        touching = (ints(calls, "start") <= window[1]) & (ints(calls, "end") >= window[0])
-        parts = (kept(part, ints(part, "thread") == thread) for part in self.spans.parts(*window))
-        return Stack.of(joined(parts), kept(calls, touching), thread)
+        first = int((ints(calls, "end") >= window[0]).argmax()) if len(calls) else 0
+        calls = calls[first : int(ints(calls, "start").searchsorted(window[1], "right"))]
+
+        def wanted(part: pl.DataFrame) -> pl.DataFrame:
+            start, end = ints(part, "start"), ints(part, "end")
+            chosen = (ints(part, "thread") == thread) & (end >= window[0])
+            if instants is not None:
+                chosen &= np.append(instants, 2**62)[counts_before(instants, start)] < end
+            return kept(part, chosen)
+
+        return Stack.of(joined(map(wanted, self.spans.parts(*window))), wanted(calls), thread)
 
     def _code(self, thread: int) -> Iterator[tuple[Ints, Ints, Ints]]:
         """The start, end and layer of a thread's code, in parts, without its collectives."""

@@ -23,12 +23,12 @@ from tracelyzer._process.devices import (
 from tracelyzer._process.functions import CodeNames, host_work
 from tracelyzer._process.host import HostActivity, launching_threads
 from tracelyzer._process.ledger import feeding_host
-from tracelyzer._process.pace import find_pace
-from tracelyzer._process.steps import find_steps
+from tracelyzer._process.pace import Pace, find_pace
+from tracelyzer._process.steps import Steps, find_steps
 from tracelyzer._process.store import Blocks, Shelf, Table, of_device, track_tables
 from tracelyzer._process.summary import GpuSummary, Lane, PeerCopies
 from tracelyzer._tables import Process
-from tracelyzer._workers import alongside, awaited
+from tracelyzer._threads import alongside
 
 _LAUNCHING_SHARE = 0.05
 PIECES_A_PART = 500_000
@@ -43,7 +43,6 @@ class LaneMaker(Struct, frozen=True):
     whole_steps: slice
     """A cut may have taken a part of the others."""
     shelf: Shelf
-    has_spare_core: bool
 
     def of_gpus(
         self,
@@ -55,6 +54,9 @@ class LaneMaker(Struct, frozen=True):
         """With the tables for the store."""
         host, names = self.host, CodeNames(self.host, _extent(ops))
         devices = split_devices(ops, self.recorded[0], len(host.collectives), busiest)
+        for thread in launching_threads(ops):
+            host.of(thread)  # both threads need it
+        paced = alongside(lambda: [self._steps_and_pace(d.ops) for d in devices])
         ledgers = device_ledgers(devices, host)
         work = (
             of_device(part, d.number, len(devices))
@@ -64,16 +66,12 @@ class LaneMaker(Struct, frozen=True):
         feeding = {
             d.number: as_seen_by(d, feeding_host(d.ops, host, *self.recorded)) for d in devices
         }
-
-        def lanes() -> list[Lane]:
-            return [
-                self._lane(d, ledgers[d.number], corrections[d.number], activities[d.number])
-                for d in devices
-            ]
-
-        begun = alongside(lanes) if self.has_spare_core else None
         tables = self._tables(ledgers, feeding, work)
-        return awaited(begun) if begun else lanes(), tables
+        lanes = [
+            self._lane(d, ledgers[d.number], corrections[d.number], activities[d.number], *own)
+            for d, own in zip(devices, paced(), strict=True)
+        ]
+        return lanes, tables
 
     def of_host(self, no_ops: pl.DataFrame) -> tuple[list[Lane], dict[Table, Blocks]]:
         host, thread = self.host, host_only.main_thread(self.host)
@@ -98,8 +96,19 @@ class LaneMaker(Struct, frozen=True):
             "host_work": Blocks(work, self.shelf),
         }
 
+    def _steps_and_pace(self, ops: pl.DataFrame) -> tuple[Steps, Pace]:
+        steps = find_steps(ops, self.host, self.guess)
+        pace, by_step = find_pace(ops, self.host, steps.table)
+        return replace(steps, table=added(steps.table, pace=by_step)[self.whole_steps]), pace
+
     def _lane(
-        self, device: Device, ledger: Track, correction: int, activity: _result.Activity
+        self,
+        device: Device,
+        ledger: Track,
+        correction: int,
+        activity: _result.Activity,
+        steps: Steps,
+        pace: Pace,
     ) -> Lane:
         ops, on_host = device.ops, self.host.collectives
         counters = kept(
@@ -118,9 +127,6 @@ class LaneMaker(Struct, frozen=True):
             unused=device.unused,
             peer_copies=_peer_copies(ops),
         )
-        steps = find_steps(ops, self.host, self.guess)
-        pace, by_step = find_pace(ops, self.host, steps.table)
-        steps = replace(steps, table=added(steps.table, pace=by_step)[self.whole_steps])
         launchers = ints(ops, "thread")
         least = _LAUNCHING_SHARE * np.count_nonzero(launchers != NONE)
         threads = self._ids(

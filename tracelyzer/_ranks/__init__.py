@@ -63,8 +63,8 @@ def analyse_job(job: Job, servers: Servers, selection: Selection) -> JobAnalysis
     scope = find_scope(job, window, selection)
     waits = split_waits(job, matches)
     timelines = Timelines(job, matches, waits, servers)
-    counted = tally(timelines, matches, waits, window, scope)
-    blame = assign_blame(matches, waits, counted)
+    counted, marks = tally(timelines, matches, waits, window, scope)
+    blame, shares = assign_blame(matches, waits, counted, marks)
     return JobAnalysis(
         job,
         matches,
@@ -74,5 +74,5 @@ def analyse_job(job: Job, servers: Servers, selection: Selection) -> JobAnalysis
         timelines,
         counted,
         blame,
-        charges(matches, waits, counted, blame),
+        charges(matches, waits, counted, blame, shares),
     )

@@ -12,7 +12,7 @@ from tracelyzer._arrays import NONE, Bools, Floats, Ints, among
 from tracelyzer._frames import ints
 from tracelyzer._knowledge import CAUSE_NAMES, CODE, WORK, category_of
 from tracelyzer._ranks.matching import Matches
-from tracelyzer._ranks.tally import Tally
+from tracelyzer._ranks.tally import Marks, Tally
 from tracelyzer._ranks.timeline import WAIT
 from tracelyzer._ranks.waits import Waits
 
@@ -37,18 +37,23 @@ class Blame(Struct, frozen=True):
     """For each row that waited, the cause with the largest share."""
     since_row: Ints
     """For each row that waited, the collective from which the two ranks were compared, or NONE."""
-    shares: Floats
+
+
+class Shares(Struct, frozen=True):
+    by_cause: Floats
     """Wait by cause. `position` gives a row's wait, and `codes` the columns' causes."""
     position: Ints
     codes: Ints
 
 
-def assign_blame(matches: Matches, waits: Waits, tally: Tally) -> Blame:
+def assign_blame(
+    matches: Matches, waits: Waits, tally: Tally, marks: Marks
+) -> tuple[Blame, Shares]:
     rows = np.flatnonzero(tally.wait)
     late = waits.late_row[rows]
     order = np.lexsort((ints(waits.table, "end"), matches.worker))
     position = np.argsort(order)
-    since, late_since = _last_left_together(matches, tally, order, position, rows, late)
+    since, late_since = _last_left_together(matches, marks, order, position, rows, late)
 
     # The late rank's own waits since then, as a range of the waits taken in order.
     rank_of_wait = np.argsort(position[rows])
@@ -59,11 +64,11 @@ def assign_blame(matches: Matches, waits: Waits, tally: Tally) -> Blame:
     high = np.searchsorted(position[rows], position[late])
     chain = _Chain(tally.wait[rows], np.minimum(np.searchsorted(position[rows], first), high), high)
 
-    mine, theirs = _elapsed(tally, rows, since), _elapsed(tally, late, late_since)
+    mine, theirs = _elapsed(marks, rows, since), _elapsed(marks, late, late_since)
     theirs[:, -1] = np.minimum(theirs[:, -1], chain.upstream)
-    shares = _shares(mine, theirs, tally.codes)
+    shares = _shares(mine, theirs, marks.codes)
     codes, direct = _as_causes(
-        shares[:, :-1], tally.codes[:-1], waits.table["directed"].to_numpy()[rows]
+        shares[:, :-1], marks.codes[:-1], waits.table["directed"].to_numpy()[rows]
     )
     charged = chain.charge(direct, shares[:, -1])
     charged[:, codes == _UNTOLD] += np.maximum(1 - charged.sum(axis=1, keepdims=True), 0)
@@ -76,18 +81,18 @@ def assign_blame(matches: Matches, waits: Waits, tally: Tally) -> Blame:
     leading_cause[rows], since_row[rows] = codes[charged.argmax(axis=1)], since
     place[rows] = np.arange(len(rows))
     whole = whole_nanoseconds(waited, tally.totals[:, WAIT])
-    return Blame(whole, cost, leading_cause, since_row, charged, place, codes)
+    return Blame(whole, cost, leading_cause, since_row), Shares(charged, place, codes)
 
 
 def _last_left_together(
-    matches: Matches, tally: Tally, order: Ints, position: Ints, rows: Ints, late: Ints
+    matches: Matches, marks: Marks, order: Ints, position: Ints, rows: Ints, late: Ints
 ) -> tuple[Ints, Ints]:
     """The waiter's and the late rank's rows of the last collective that held both up."""
     since, late_since = np.full((2, len(rows)), NONE)
-    held = order[tally.held_up[order]]
+    held = order[marks.held_up[order]]
     if not len(held):
         return since, late_since
-    worker, instance = matches.worker, matches.instance
+    worker, instance, workers = matches.worker, matches.instance, len(matches.first_row) - 1
 
     def previous(of: Ints) -> Ints:
         at = np.searchsorted(position[held], position[of]) - 1
@@ -100,9 +105,9 @@ def _last_left_together(
 
     # Otherwise one of them has been in another group since. Look further back, pair by pair.
     rest = np.flatnonzero(both & ~usual)
-    pair = worker[rows[rest]] * len(tally.totals) + worker[late[rest]]
+    pair = worker[rows[rest]] * workers + worker[late[rest]]
     rest, pair = rest[np.argsort(pair)], np.sort(pair)
-    by_worker = np.split(held, np.searchsorted(worker[held], np.arange(1, len(tally.totals))))
+    by_worker = np.split(held, np.searchsorted(worker[held], np.arange(1, workers)))
     for asked in filter(len, np.split(rest, np.flatnonzero(np.diff(pair)) + 1)):
         own, other = by_worker[worker[rows[asked[0]]]], by_worker[worker[late[asked[0]]]]
         _, in_own, in_other = np.intersect1d(instance[own], instance[other], True, True)
@@ -112,10 +117,10 @@ def _last_left_together(
     return since, late_since
 
 
-def _elapsed(tally: Tally, rows: Ints, since: Ints) -> Floats:
+def _elapsed(marks: Marks, rows: Ints, since: Ints) -> Floats:
     """Time by cause between two collectives, or from the start of the window."""
-    before = np.where((since != NONE)[:, None], tally.at_end[since], 0)
-    return np.maximum(tally.at_release[rows] - before, 0).astype(float)
+    before = np.where((since != NONE)[:, None], marks.at_end[since], 0)
+    return np.maximum(marks.at_release[rows] - before, 0).astype(float)
 
 
 def _shares(mine: Floats, theirs: Floats, codes: Ints) -> Floats:

@@ -4,18 +4,20 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._frames import ints
-from tracelyzer._ranks.blame import Blame
+from tracelyzer._ranks.blame import Blame, Shares
 from tracelyzer._ranks.matching import Matches
 from tracelyzer._ranks.tally import Tally
 from tracelyzer._ranks.waits import Waits
 
 
-def charges(matches: Matches, waits: Waits, tally: Tally, blame: Blame) -> pl.DataFrame:
+def charges(
+    matches: Matches, waits: Waits, tally: Tally, blame: Blame, shares: Shares
+) -> pl.DataFrame:
     """`worker`, `source`, `step`, `code`, `waited` and `ns`, which for a wait is not whole."""
     rows = ints(tally.waits_by_step, "row")
-    amounts = blame.shares[blame.position[rows]] * ints(tally.waits_by_step, "ns")[:, None]
+    amounts = shares.by_cause[shares.position[rows]] * ints(tally.waits_by_step, "ns")[:, None]
     piece, column = np.nonzero(amounts)
-    code, source = blame.codes[column], matches.worker[waits.late_row[rows[piece]]]
+    code, source = shares.codes[column], matches.worker[waits.late_row[rows[piece]]]
     # A rank that only passed a wait on is not its source. The likeliest is the costliest.
     passed_on = (blame.cost[source, code] == 0) & (blame.cost.sum(axis=0) > 0)[code]
     waited = pl.DataFrame(

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from tracelyzer._arrays import NONE, Ints
+from tracelyzer._arrays import NONE, Ints, among
 from tracelyzer._frames import ints
 from tracelyzer._intervals import Track
 from tracelyzer._knowledge import BATCH_WAITS, CAUSE_NAMES, CODE, FIRST_COLLECTIVE, WORK
@@ -48,8 +48,7 @@ class OtherStages:
         self._at_work = cache(self._build_at_work)
 
     def explain(self, index: int, ledger: Track, start: int, end: int) -> Track:
-        waiting = np.isin(ledger.values, BATCH_WAITS)
-        if index not in self._stages or not waiting.any():
+        if index not in self._stages or not among(ledger.values, BATCH_WAITS).any():
             return ledger
         others = self._at_work(int(self._pipeline[index]))
         others = Track(
