@@ -26,6 +26,7 @@ from tracelyzer._reading import IN_MEMORY_BYTES, Reader, read_here
 from tracelyzer._result import Result
 from tracelyzer._screening import failures, screen
 from tracelyzer._threads import second_thread
+from tracelyzer._tuning import return_freed_memory
 
 Progress = Callable[[int, int], None]
 """Told how many files have been read, and of how many."""
@@ -55,7 +56,9 @@ def run_analysis(
                 _refuse_unless_samples_serve(inputs, outcomes, options, export)
                 result = conclude_samples(name, samples, skipped)
                 return Privacy(users, options.redact).applied(result)
-            kept.enter_context(second_thread(_gains_from_a_thread(processes, options)))
+            if any(one.operations >= _LARGE_OPERATIONS for one in processes):
+                return_freed_memory()
+                kept.enter_context(second_thread(options.jobs != 1 and not options.ray))
             run = _analyse(name, processes, skipped, options, samples)
             privacy = Privacy(users.union(*(one.users for one in processes)), options.redact)
             result = privacy.applied(conclude(name, run))
@@ -102,11 +105,6 @@ def _read(
         else read.get(file) or read_samples(file, options.limits)
         for file, one in gathered.items()
     }
-
-
-def _gains_from_a_thread(processes: list[ProcessSummary], options: Options) -> bool:
-    is_large = any(one.operations >= _LARGE_OPERATIONS for one in processes)
-    return is_large and options.jobs != 1 and not options.ray
 
 
 def _refuse_flaws(outcomes: _Outcomes) -> None:

@@ -16,6 +16,7 @@ from tracelyzer._process import summarise
 from tracelyzer._process.store import Shelf
 from tracelyzer._process.summary import ProcessSummary
 from tracelyzer._threads import second_thread
+from tracelyzer._tuning import return_freed_memory
 from tracelyzer._workers import started
 
 Task = tuple[InputFile, Found]
@@ -44,6 +45,8 @@ class Reader(Struct, frozen=True):
         try:
             with adding(self.rules), second_thread(helpers > 0):
                 processes = read_processes(*task, self.folder, self.options, helpers)
+                if helpers:
+                    return_freed_memory()
                 return summarise(processes, Shelf(self.folder, self.room))
         except TraceError as error:
             return error
