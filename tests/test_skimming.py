@@ -105,6 +105,12 @@ def test_damage_anywhere_is_seen(seed):
     assert skimmed_share(bytes(text)) > 0.1
 
 
+def test_a_first_event_whose_brace_is_missed_is_not_passed_over():
+    text = b'{"ph":"{"},' + b'{"ph":"X","ts":1},' * repeats.LONGEST
+    assert EventColumns().skim(text, 0, len(text)) == (0, 0, True)
+    assert EventColumns().skim(text, 11, len(text))[1] > 1000
+
+
 def test_names_without_end_are_forgotten(monkeypatch):
     monkeypatch.setattr(skimming, "_MOST_HELD_BYTES", 0)
     (trace,) = simulate(Scenario(tp=1, steps=40)).traces

@@ -118,6 +118,8 @@ class Skimmer:
             for low, high in pairwise([*range(start, end, repeats.SLAB_BYTES), end])
         ]
         starts, times = map(np.concatenate, zip(*marks, strict=True))
+        if start not in starts[:1]:
+            return None, True
         found = len(starts) - 1
         count = min(found, len(times))
         times, ends, starts = times[:count], starts[1 : count + 1], starts[:count]
