@@ -3,12 +3,11 @@
 import zlib
 
 import numpy as np
-from isal import isal_zlib
 
 from tracelyzer._arrays import Ints
 from tracelyzer._result import Packed
 
-_LEVEL = 2
+_LEVEL = 4  # a third of the usual level's time, for 2% more bytes
 EVENT_COLUMNS = ["gap", "duration", "label", "style", "link"]
 COLLECTIVE_COLUMNS = [
     *("event", "instance", "members", "complete"),
@@ -22,7 +21,7 @@ def pack(columns: list[Ints]) -> Packed:
         unsigned = ((column << 1) ^ (column >> 63)).astype("<u8")
         width = (int(unsigned.max(initial=0)).bit_length() + 7) // 8
         planes.append(unsigned.view(np.uint8).reshape(-1, 8)[:, :width].T)
-    data = isal_zlib.compress(b"".join(plane.tobytes() for plane in planes), _LEVEL)
+    data = zlib.compress(b"".join(plane.tobytes() for plane in planes), _LEVEL)
     return Packed(len(columns[0]), [len(plane) for plane in planes], data)
 
 
