@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
+Rows = dict[str, Ints]
 
 NONE = -1
 """The value of a track where it says nothing, and the index of nothing."""
@@ -115,6 +116,10 @@ def chosen_by(mask: Bools, *columns: Ints) -> list[Ints]:
         return list(columns)
     rows = mask.nonzero()[0]
     return [column[rows] for column in columns]
+
+
+def chosen_rows(rows: Rows, mask: Bools) -> Rows:
+    return dict(zip(rows, chosen_by(mask, *rows.values()), strict=True))
 
 
 def medians_by(keys: Ints, values: Ints) -> tuple[Ints, Ints, Floats]:

@@ -9,8 +9,9 @@ from tracelyzer._arrays import (
     NONE,
     Bools,
     Ints,
+    Rows,
     among,
-    chosen_by,
+    chosen_rows,
     counts_before,
     distinct,
     prepended,
@@ -50,7 +51,6 @@ _NAMES = ["function", "stage", "operator"]
 _PATTERNS = pl.Series(PATTERN.categories, dtype=PATTERN)
 _SPINNING = [CODE["no_demand.waiting_for_requests"], CODE["unknown.scheduler_or_no_requests"]]
 UNPROBED = -(2**62)
-Rows = dict[str, Ints]
 
 
 class CodeNames:
@@ -92,7 +92,7 @@ class CodeNames:
         """
         threads, windows, is_empty = rows["thread"], self._host.windows, True
         for thread in dict.fromkeys(threads[run_ends(threads)].tolist()):
-            own = _chosen(rows, threads == thread)
+            own = chosen_rows(rows, threads == thread)
             for window in windows:
                 part = own if len(windows) == 1 else _within(own, *window)
                 if len(part["start"]):
@@ -100,7 +100,7 @@ class CodeNames:
                     yield _named(part, *self._of(thread, window, part["probe"]))
         if is_empty:
             nameless = Coded.of(pl.Series(dtype=pl.Categorical))
-            nothing = _chosen(rows, np.zeros(len(threads), np.bool_))
+            nothing = chosen_rows(rows, np.zeros(len(threads), np.bool_))
             yield _named(nothing, nameless, [Track.constant(NONE)] * len(_NAMES))
 
 
@@ -157,14 +157,10 @@ def _named(rows: Rows, names: Coded, tracks: list[Track]) -> pl.DataFrame:
     return frame(**columns, **found)
 
 
-def _chosen(rows: Rows, chosen: Bools) -> Rows:
-    return dict(zip(rows, chosen_by(chosen, *rows.values()), strict=True))
-
-
 def _within(rows: Rows, start: int, end: int) -> Rows:
     probe = rows["probe"]
     inside = (rows["start"] < end) & (rows["end"] > start)
-    rows = _chosen(rows, np.where(probe == UNPROBED, inside, (probe >= start) & (probe < end)))
+    rows = chosen_rows(rows, np.where(probe == UNPROBED, inside, (probe >= start) & (probe < end)))
     is_cut = rows["probe"] == UNPROBED
     return rows | {
         edge: np.where(is_cut, rows[edge].clip(start, end), rows[edge]) for edge in ("start", "end")

@@ -9,10 +9,10 @@ import polars as pl
 from tracelyzer import _result
 from tracelyzer._arrays import (
     NONE,
-    Bools,
     Ints,
+    Rows,
     among,
-    chosen_by,
+    chosen_rows,
     counts_before,
     sorting,
     values_of,
@@ -38,8 +38,7 @@ _SHORT = short_frame(pl.col("name"))
 _FACTS = COLLECTIVE_COLUMNS[1:]
 _LEFT_OUT = "(name left out)"
 _STATES = [LAYERS[name] for name in THREAD_STATES]
-_Rows = dict[str, Ints]
-_Lane = tuple[_result.LaneKind, str, _Rows]
+_Lane = tuple[_result.LaneKind, str, Rows]
 
 
 class Names:
@@ -109,7 +108,7 @@ class LanePacker:
     def _collectives(self, lanes: list[_Lane]) -> _result.Packed:
         rows = np.flatnonzero(_column(lanes, "instance", NONE) != NONE)
         known = [
-            (kind, name, _part(table, table["instance"] != NONE))
+            (kind, name, chosen_rows(table, table["instance"] != NONE))
             for kind, name, table in lanes
             if "instance" in table
         ]
@@ -138,7 +137,7 @@ class LanePacker:
             own = is_shown & (ints(events.spans, "thread") == thread)
             for level in _levels(events.spans, np.where(own, layer, NONE), label):
                 yield "stack", of_thread or "Stack", level
-            called = _part(calls, ints(events.calls, "thread") == thread)
+            called = chosen_rows(calls, ints(events.calls, "thread") == thread)
             yield "calls", of_thread or "Calls", _in_order(called, "label")
         hosted = self._named(events.host_collectives, *_FACTS)
         style = np.full(_size(hosted), _COLLECTIVE)
@@ -147,20 +146,16 @@ class LanePacker:
         ops = self._named(events.ops, "correlation", "stream", *_FACTS)
         yield from _streams(ops | {"style": _styles(events.ops)})
 
-    def _named(self, table: pl.DataFrame, *more: str) -> _Rows:
+    def _named(self, table: pl.DataFrame, *more: str) -> Rows:
         rows = {name: ints(table, name) for name in ("start", "end", *more)}
         return rows | {"label": 2 * self.system.number(table)}
 
 
-def _size(rows: _Rows) -> int:
+def _size(rows: Rows) -> int:
     return len(rows["start"])
 
 
-def _part(rows: _Rows, chosen: Bools) -> _Rows:
-    return dict(zip(rows, chosen_by(chosen, *rows.values()), strict=True))
-
-
-def _in_order(rows: _Rows, *then: str) -> _Rows:
+def _in_order(rows: Rows, *then: str) -> Rows:
     order = sorting(*(rows[name] for name in ("start", "end", *then)))
     return rows if order is None else {name: column[order] for name, column in rows.items()}
 
@@ -176,7 +171,7 @@ def without_brief_launches(cpu: pl.DataFrame) -> pl.DataFrame:
     return frame(start=start[opens], end=end[lasts], cause=cause[opens])
 
 
-def _levels(spans: pl.DataFrame, layer: Ints, label: Ints) -> Iterator[_Rows]:
+def _levels(spans: pl.DataFrame, layer: Ints, label: Ints) -> Iterator[Rows]:
     """The rows of one thread's stack, whose spans have a `layer`.
 
     Annotations begin and end inside frames, so they stand apart. The profiler misses the return of
@@ -196,7 +191,7 @@ def _levels(spans: pl.DataFrame, layer: Ints, label: Ints) -> Iterator[_Rows]:
             yield {name: column[low:high] for name, column in columns.items()}
 
 
-def _causes(table: pl.DataFrame) -> _Rows:
+def _causes(table: pl.DataFrame) -> Rows:
     style, label = np.divmod(ints(table, "cause"), WAIT)
     rows = {name: ints(table, name) for name in ("start", "end", "share")}
     return rows | {"label": label, "style": style}
@@ -211,7 +206,7 @@ def _styles(ops: pl.DataFrame) -> Ints:
     return np.select(list(conditions.values()), list(conditions), _MEMORY)
 
 
-def _streams(ops: _Rows) -> Iterator[_Lane]:
+def _streams(ops: Rows) -> Iterator[_Lane]:
     """Graphs can use hundreds of streams, so all but the busiest share a lane."""
     ops = _in_order(ops, "stream", "label")
     streams = np.array(values_of(ops["stream"]), np.int64)
@@ -219,9 +214,9 @@ def _streams(ops: _Rows) -> Iterator[_Lane]:
     busiest = streams[np.argsort(-busy, kind="stable")].tolist()
     own = busiest if len(busiest) <= _STREAMS else busiest[: _STREAMS - 1]
     for stream in sorted(own):
-        yield "stream", f"Stream {stream}", _part(ops, ops["stream"] == stream)
+        yield "stream", f"Stream {stream}", chosen_rows(ops, ops["stream"] == stream)
     if others := len(busiest) - len(own):
-        yield "stream", count(others, "stream"), _part(ops, ~np.isin(ops["stream"], own))
+        yield "stream", count(others, "stream"), chosen_rows(ops, ~np.isin(ops["stream"], own))
 
 
 def _column(lanes: list[_Lane], name: str, absent: int) -> Ints:
