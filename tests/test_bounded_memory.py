@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import replace
+from threading import get_ident
 
 import loky
 import pytest
@@ -12,7 +13,7 @@ from tests.nsight_writer import Export
 from tests.rewriting import text_of
 from tests.simulator import Scenario, simulate
 from tests.test_replay import planted
-from tracelyzer import TraceError, _capacity, _pipeline, _reading, _workers, analyze
+from tracelyzer import TraceError, _capacity, _conclusions, _pipeline, _reading, _workers, analyze
 from tracelyzer._importers.kineto import sharing
 from tracelyzer._importers.kineto.events import EventColumns
 from tracelyzer._importers.nsight import fetching
@@ -35,6 +36,18 @@ def test_small_blocks_on_disk_give_the_same_result(folder, monkeypatch):
     monkeypatch.setattr(lanes, "PIECES_A_PART", 331)
     monkeypatch.setattr(_pipeline, "IN_MEMORY_BYTES", 0)
     assert analyze(folder) == whole
+
+
+def test_a_second_thread_gives_the_same_result(folder, monkeypatch):
+    whole, threads, build = analyze(folder), set(), _conclusions.build_timeline
+    monkeypatch.setattr(_pipeline, "_LARGE_OPERATIONS", 0)
+    monkeypatch.setattr(
+        _conclusions, "build_timeline", lambda *all: threads.add(get_ident()) or build(*all)
+    )
+    assert analyze(folder, jobs=1) == whole
+    assert threads == {get_ident()}
+    assert analyze(folder) == whole
+    assert len(threads) == 2
 
 
 def test_small_windows_move_only_the_medians(folder, monkeypatch):

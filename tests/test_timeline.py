@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -37,6 +40,19 @@ def drawn_totals(result, process):
 def test_packing_loses_nothing(rows):
     columns = np.array(rows, np.int64).reshape(-1, 2).T
     assert np.array_equal(unpack(pack(list(columns))), columns)
+
+
+def test_packing_gives_the_same_bytes_on_any_thread():
+    random, count = np.random.default_rng(0), 150
+    tables = [[random.integers(0, 4, 2000)] for _ in range(60)]
+    together = Barrier(count)  # so that no thread takes over another's stack
+
+    def packed(_):
+        together.wait()
+        return tuple(pack(one).data for one in tables)
+
+    with ThreadPoolExecutor(count) as pool:
+        assert len(set(pool.map(packed, range(count)))) == 1
 
 
 @pytest.mark.parametrize("damage", [{"rows": 4}, {"rows": -1}, {"widths": [9]}, {"data": b"no"}])

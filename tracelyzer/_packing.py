@@ -7,7 +7,8 @@ import numpy as np
 from tracelyzer._arrays import Ints
 from tracelyzer._result import Packed
 
-_LEVEL = 4  # a third of the usual level's time, for 2% more bytes
+_LEVEL = 1
+"""ISA-L is quicker still, but its bytes for the same data can differ from thread to thread."""
 EVENT_COLUMNS = ["gap", "duration", "label", "style", "link"]
 COLLECTIVE_COLUMNS = [
     *("event", "instance", "members", "complete"),

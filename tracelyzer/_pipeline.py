@@ -25,6 +25,7 @@ from tracelyzer._ranks import Servers, analyse_job, find_runs
 from tracelyzer._reading import IN_MEMORY_BYTES, Reader, read_here
 from tracelyzer._result import Result
 from tracelyzer._screening import failures, screen
+from tracelyzer._threads import second_thread
 from tracelyzer._tuning import return_freed_memory
 
 Progress = Callable[[int, int], None]
@@ -57,6 +58,7 @@ def run_analysis(
                 return Privacy(users, options.redact).applied(result)
             if any(one.operations >= _LARGE_OPERATIONS for one in processes):
                 return_freed_memory()
+                kept.enter_context(second_thread(options.jobs != 1 and not options.ray))
             run = _analyse(name, processes, skipped, options, samples)
             privacy = Privacy(users.union(*(one.users for one in processes)), options.redact)
             result = privacy.applied(conclude(name, run))

@@ -30,6 +30,7 @@ from tracelyzer._conclusions.verdict import Evidence, decide
 from tracelyzer._errors import TraceError
 from tracelyzer._likeness import comparable
 from tracelyzer._process.names import top_names
+from tracelyzer._threads import alongside
 from tracelyzer._version import __version__
 
 __all__ = ["Run", "conclude", "rank_jobs"]
@@ -61,10 +62,13 @@ def conclude(name: str, run: Run) -> _result.Result:
         bound=find_bound(run, tables.kernels, timed) if case else Bound(),
     )
     verdict = decide(evidence)
+    stall = worst_stall(run, verdict.culprit_ranks) if run.has_gpus else None
+    timeline = alongside(
+        lambda: build_timeline(run, verdict.culprit_ranks, findings, stall, timed, hosts)
+    )
     gains = predict(case, evidence, verdict.bottleneck, cost) if case else Gains()
     if not run.has_gpus:  # the ledgers were those of host threads
         causes, basis = {}, 0
-    stall = worst_stall(run, verdict.culprit_ranks) if run.has_gpus else None
     jobs = [
         job_record(job, pool_of(timed.filter(job=job.number)) if len(run.jobs) > 1 else None)
         for job in run.jobs
@@ -112,7 +116,7 @@ def conclude(name: str, run: Run) -> _result.Result:
         peer_copies=evidence.peer_copies,
         worst_stall=stall,
         steps=records,
-        timeline=build_timeline(run, verdict.culprit_ranks, evidence.findings, stall, timed, hosts),
+        timeline=timeline(),
         cut_lists=[],
         what_if=gains.what_if,
         replay=gains.replay,

@@ -1,5 +1,7 @@
 """One pass over each ledger, keeping what blame needs: its totals at each collective."""
 
+from itertools import chain
+
 import numpy as np
 import polars as pl
 from msgspec import Struct
@@ -23,6 +25,7 @@ from tracelyzer._ranks.steps import Scope
 from tracelyzer._ranks.timeline import WAIT, Timeline, Timelines
 from tracelyzer._ranks.waits import Waits
 from tracelyzer._ranks.window import Window
+from tracelyzer._threads import alongside
 
 _TRANSFERS = [CODE["interconnect.collective"], CODE["cpu.host_collective"]]
 _IDLE = [code for name, code in CODE.items() if name.startswith("no_demand.")]
@@ -73,14 +76,11 @@ def tally(
     marks: dict[int, Ints] = {}
     whole_wait, wait, transfer, unexplained = np.zeros((4, count), np.int64)
     pauses: list[list[Pause]] = [[] for _ in window.by_worker]
-    by_step, step_times = [], []
-    # What made a rank late may lie before the selected time, so the marks cover it all.
-    lines = (
-        (index, line)
-        for index, edges in enumerate(window.by_worker)
-        for line in timelines.parts(index, "ledger", *edges)
-    )
-    for index, line in lines:
+    by_step: list[list[pl.DataFrame]] = [[] for _ in window.by_worker]
+    step_times: list[list[pl.DataFrame]] = [[] for _ in window.by_worker]
+
+    def count_part(index: int, line: Timeline) -> None:
+        """It changes only what is the worker's own."""
         rows = slice(matches.first_row[index], matches.first_row[index + 1])
         present = np.flatnonzero(np.bincount(line.code))
         for side, times in enumerate((waits.wait_end[rows], ends[rows])):
@@ -88,14 +88,14 @@ def tally(
             later = (times >= line.end[-1:].max(initial=0)).nonzero()[0]
             for code, column in zip(present.tolist(), before, strict=True):
                 if code not in marks:
-                    marks[code] = np.zeros((2, count), np.int64)
+                    marks.setdefault(code, np.zeros((2, count), np.int64))  # one thread's wins
                 own = marks[code][side, rows]
                 own[inside] += column[:-1]
                 own[later] += column[-1]
         waiting = line.code == WAIT
         np.add.at(whole_wait, line.row[waiting], (line.end - line.start)[waiting])
 
-        step_times.append(_step_times(line, scope.steps_of(index)))
+        step_times[index].append(_step_times(line, scope.steps_of(index)))
 
         line, step = _selected(line, scope.tracks[index])
         length = line.end - line.start
@@ -107,8 +107,17 @@ def tally(
         for total, chosen in ((wait, waiting), (transfer, moving), (unexplained, other)):
             np.add.at(total, line.row[shared[chosen]], length[shared[chosen]])
         pauses[index] += filter(None, [_longest_pause(line)])
-        by_step.append(_sums_by_step(line, step, shared[waiting], index))
+        by_step[index].append(_sums_by_step(line, step, shared[waiting], index))
 
+    def count_workers(indices: range) -> None:
+        # What made a rank late may lie before the selected time, so the marks cover it all.
+        for index in indices:
+            for line in timelines.parts(index, "ledger", *window.by_worker[index]):
+                count_part(index, line)
+
+    odd_ones = alongside(lambda: count_workers(range(1, len(totals), 2)))
+    count_workers(range(0, len(totals), 2))
+    odd_ones()
     for code in (CODE["work.compute"], WAIT):
         marks.setdefault(code, np.zeros((2, count), np.int64))
     codes = np.array(sorted(marks))
@@ -116,13 +125,13 @@ def tally(
     at_release[:, -1] -= whole_wait
     worked = (at_end - at_release)[:, codes == CODE["work.compute"]].sum(axis=1)
     held_up = (2 * worked <= ends - waits.wait_end) & ~waits.table["left_early"].to_numpy()
-    sums, is_wait = joined(by_step), pl.col("code") == WAIT
+    sums, is_wait = joined(chain(*by_step)), pl.col("code") == WAIT
     sums = sums.group_by("worker", "step", "code", "row", maintain_order=True).sum()
     return Tally(
         totals,
         sums.filter(~is_wait).drop("row"),
         sums.filter(is_wait).select("row", "step", "ns"),
-        joined(step_times).group_by("worker", "step", maintain_order=True).sum(),
+        joined(chain(*step_times)).group_by("worker", "step", maintain_order=True).sum(),
         wait,
         transfer,
         unexplained,

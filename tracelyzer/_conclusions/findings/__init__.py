@@ -21,12 +21,16 @@ from tracelyzer._conclusions.findings.transfers import transfers
 from tracelyzer._conclusions.run import Run
 from tracelyzer._conclusions.tables import RunTables, spread
 from tracelyzer._text import shortened
+from tracelyzer._threads import alongside
 
 _SUBJECTS = [interruptions, speed, launching, memory, network, balance, causes]
 
 
 def open_case(run: Run, tables: RunTables, steps: pl.DataFrame) -> Case:
-    return Case(run, tables, steps, memory.copy_tags(run, tables, steps), transfers(run))
+    work = alongside(lambda: tables.host_work)
+    tagged = memory.copy_tags(run, tables, steps), transfers(run)
+    work()
+    return Case(run, tables, steps, *tagged)
 
 
 def find_all(case: Case) -> list[_result.Finding]:
