@@ -66,12 +66,16 @@ class LaneMaker(Struct, frozen=True):
         feeding = {
             d.number: as_seen_by(d, feeding_host(d.ops, host, *self.recorded)) for d in devices
         }
+
+        def make_lanes() -> list[Lane]:
+            return [
+                self._lane(d, ledgers[d.number], corrections[d.number], activities[d.number], *own)
+                for d, own in zip(devices, paced(), strict=True)
+            ]
+
+        lanes = alongside(make_lanes)
         tables = self._tables(ledgers, feeding, work)
-        lanes = [
-            self._lane(d, ledgers[d.number], corrections[d.number], activities[d.number], *own)
-            for d, own in zip(devices, paced(), strict=True)
-        ]
-        return lanes, tables
+        return lanes(), tables
 
     def of_host(self, no_ops: pl.DataFrame) -> tuple[list[Lane], dict[Table, Blocks]]:
         host, thread = self.host, host_only.main_thread(self.host)

@@ -119,8 +119,10 @@ def _last_left_together(
 
 def _elapsed(marks: Marks, rows: Ints, since: Ints) -> Floats:
     """Time by cause between two collectives, or from the start of the window."""
-    before = np.where((since != NONE)[:, None], marks.at_end[since], 0)
-    return np.maximum(marks.at_release[rows] - before, 0).astype(float)
+    elapsed, is_known = np.empty((len(marks.codes), len(rows))), since != NONE
+    for column, released, ended in zip(elapsed, marks.at_release, marks.at_end, strict=True):
+        np.maximum(released[rows] - ended[since] * is_known, 0, out=column)
+    return elapsed.T  # sums across a few long columns are far quicker than along many short rows
 
 
 def _shares(mine: Floats, theirs: Floats, codes: Ints) -> Floats:
@@ -129,7 +131,7 @@ def _shares(mine: Floats, theirs: Floats, codes: Ints) -> Floats:
     alike = (names[:, None] == names[None, :]).astype(float)
     difference = theirs - mine
     detail = np.maximum(difference, 0)
-    excess = np.maximum(difference @ alike, 0) * _ratio(detail, detail @ alike)
+    excess = np.maximum(alike @ difference.T, 0).T * _ratio(detail, (alike @ detail.T).T)
     # Where the differences explain nothing, all that the late rank did is to blame.
     excess = np.where(excess.any(axis=1, keepdims=True), excess, theirs)
     return _ratio(excess, excess.sum(axis=1, keepdims=True))
@@ -138,7 +140,7 @@ def _shares(mine: Floats, theirs: Floats, codes: Ints) -> Floats:
 def _as_causes(shares: Floats, codes: Ints, directed: Bools) -> tuple[Ints, Floats]:
     """The late rank's extra work is no work to the waiter: it is imbalance."""
     causes = np.union1d(codes, [_UNEVEN, _PIPELINE, _UNTOLD])
-    result = np.zeros((len(shares), len(causes)))
+    result = np.zeros((len(shares), len(causes)), order="F")
     result[:, np.searchsorted(causes, codes)] = shares
     work = among(causes, WORK)
     target = np.searchsorted(causes, np.where(directed, _PIPELINE, _UNEVEN))
@@ -161,7 +163,7 @@ class _Chain:
 
     def charge(self, direct: Floats, passed: Floats) -> Floats:
         """Each wait's causes, with the part passed on replaced by the causes upstream."""
-        charged, linked = direct.copy(), np.flatnonzero(passed)
+        charged, linked = direct.copy("F"), np.flatnonzero(passed)
         weight = _ratio(passed, self.upstream)[linked, None]
         for _ in range(_LONGEST_CHAIN if len(linked) else 0):
             total = np.cumsum(charged * self.wait[:, None], axis=0)

@@ -15,9 +15,10 @@ from tracelyzer._arrays import (
     chosen_by,
     counts_before,
     prepended,
+    run_ends,
     run_numbers,
 )
-from tracelyzer._frames import added, frame, ints, joined
+from tracelyzer._frames import added, frame, ints, joined, kept, taken, without
 from tracelyzer._intervals import Track, covered_before
 from tracelyzer._knowledge import CODE, WARMING, WORK
 from tracelyzer._ranks.matching import Matches
@@ -60,10 +61,10 @@ class Marks(Struct, frozen=True):
     """Large, and wanted only until the blame is assigned."""
 
     codes: Ints
-    """The codes that occur, ending in WAIT. They are the columns of the next two."""
-    at_release: Ints
-    """Row by column: the worker's totals when its wait ended, without that wait."""
-    at_end: Ints
+    """The codes that occur, ending in WAIT. The next two have a column for each."""
+    at_release: tuple[Ints, ...]
+    """For each row, the worker's total when its wait ended, without that wait."""
+    at_end: tuple[Ints, ...]
     held_up: Bools
     """The worker did little else as the collective ended, so it left in step with the others."""
 
@@ -121,22 +122,30 @@ def tally(
     for code in (CODE["work.compute"], WAIT):
         marks.setdefault(code, np.zeros((2, count), np.int64))
     codes = np.array(sorted(marks))
-    at_release, at_end = np.stack([marks.pop(code) for code in codes], axis=2)
-    at_release[:, -1] -= whole_wait
-    worked = (at_end - at_release)[:, codes == CODE["work.compute"]].sum(axis=1)
+    before, after = marks[CODE["work.compute"]]
+    worked = after - before
+    marks[WAIT][0] -= whole_wait
+    at_release, at_end = zip(*(marks[code] for code in codes), strict=True)
     held_up = (2 * worked <= ends - waits.wait_end) & ~waits.table["left_early"].to_numpy()
-    sums, is_wait = joined(chain(*by_step)), pl.col("code") == WAIT
-    sums = sums.group_by("worker", "step", "code", "row", maintain_order=True).sum()
+    sums = joined(chain(*by_step))
+    is_wait = ints(sums, "code") == WAIT
+    others = kept(without(sums, "row"), ~is_wait)
     return Tally(
         totals,
-        sums.filter(~is_wait).drop("row"),
-        sums.filter(is_wait).select("row", "step", "ns"),
+        others.group_by("worker", "step", "code", maintain_order=True).sum(),
+        _joined_waits(kept(sums["row", "step", "ns"], is_wait)),
         joined(chain(*step_times)).group_by("worker", "step", maintain_order=True).sum(),
         wait,
         transfer,
         unexplained,
         [max(own, key=lambda one: one.end - one.start, default=None) for own in pauses],
     ), Marks(codes, at_release, at_end, held_up)
+
+
+def _joined_waits(pieces: pl.DataFrame) -> pl.DataFrame:
+    """Work that hides a part of a wait leaves it in several pieces."""
+    lasts = run_ends(run_numbers(ints(pieces, "row"), ints(pieces, "step")))
+    return added(taken(pieces, lasts), ns=np.diff(ints(pieces, "ns").cumsum()[lasts], prepend=0))
 
 
 def _totals_before(line: Timeline, codes: Ints, times: Ints) -> tuple[Ints, Ints]:

@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from tracelyzer._errors import NotATraceError, TraceError
-from tracelyzer._frames import conform, looked_up
+from tracelyzer._frames import added, conform, looked_up, without
 from tracelyzer._importers.nsight.fetching import Helpers, connect, read_columns
 from tracelyzer._workers import Workers
 
@@ -76,7 +76,7 @@ class Export:
             )
         names = names.with_columns((pl.col("name") if name is None else name).cast(pl.Categorical))
         found = looked_up(table, column, names.rename({"id": column}))
-        return table.drop(column).with_columns(found["name"].fill_null("(no name)"))
+        return added(without(table, column), name=found["name"].fill_null("(no name)"))
 
 
 @contextmanager

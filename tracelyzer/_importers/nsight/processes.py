@@ -4,13 +4,15 @@ from collections import Counter
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 from msgspec.structs import replace
 
 from tracelyzer import _tables
+from tracelyzer._arrays import run_ends
 from tracelyzer._errors import TraceError
-from tracelyzer._frames import conform, ints, ordered
+from tracelyzer._frames import added, conform, holds, ints, kept, nulls, ordered, positions
 from tracelyzer._importers.nsight import gpu, host, nccl
 from tracelyzer._importers.nsight.database import ID_BITS, Export, open_export
 from tracelyzer._importers.nsight.diagnostics import read_diagnostics, remarks
@@ -67,12 +69,13 @@ class _Reader:
 
         ops = gpu.read_gpu_ops(export)
         self._stream_waits = _ByProcess(gpu.read_stream_waits(export, ops))
-        self._ops = _ByProcess(self._timed(ops))
+        self._ops = _ByProcess(ops := self._timed(ops))
         self._calls = _ByProcess(self._timed(host.read_calls(export)))
         ranges = self._timed(host.read_ranges(export), open_ended=True)
         self._nccl = _ByProcess(nccl.nccl_ranges(ranges))
         system = self._timed(host.read_system_spans(export))
-        self._spans = _ByProcess(pl.concat([ranges.drop("payload"), system], how="diagonal"))
+        ranges = pl.concat([ranges.drop("payload"), system], how="diagonal")
+        self._spans = _ByProcess(ranges)
         self._metrics = read_metrics(export).with_columns(time=self._on_wall_clock("start"))
 
     def _on_wall_clock(self, column: str) -> pl.Expr:
@@ -89,8 +92,10 @@ class _Reader:
             stop = self._session.start + (self._session.duration or 0)
             table = table.with_columns(pl.col("end").fill_null(stop))
         timed = pl.col("start").is_not_null() & pl.col("end").is_not_null()
-        self._untimed.update(dict(table.filter(~timed)["process"].value_counts().iter_rows()))
-        return table.filter(timed).with_columns(end=pl.max_horizontal("start", "end"))
+        is_timed = holds(table, timed)
+        self._untimed.update(ints(table, "process")[~is_timed].tolist())
+        table = kept(table, is_timed)
+        return added(table, end=np.maximum(ints(table, "start"), ints(table, "end")))
 
     def worth_reading(self) -> list[int]:
         """Those that use CUDA or mark ranges; else the busiest. The rest are shells and helpers."""
@@ -157,15 +162,26 @@ class _Reader:
 
 class _ByProcess:
     def __init__(self, table: pl.DataFrame) -> None:
-        self._empty = table.clear()
-        self._parts = table.partition_by("process", as_dict=True)
-        self.numbers: list[int] = sorted(number for (number,) in self._parts)
+        """The table is emptied a column at a time, so that it is never held twice."""
+        self._empty, owners = table.clear(), ints(table, "process")
+        order = owners.argsort(kind="stable")
+        lasts = run_ends(owners[order])
+        self.numbers: list[int] = owners[order[lasts]].tolist()
+        rows = dict(zip(self.numbers, map(positions, np.split(order, lasts + 1)), strict=False))
+        self._parts = {number: pl.DataFrame() for number in rows}
+        for name in table.columns:
+            column = table.drop_in_place(name)
+            is_blank = column.null_count() == len(column)
+            column = column if is_blank else column.rechunk()
+            for number, own in rows.items():
+                part = nulls(name, column.dtype, len(own)) if is_blank else column[own]
+                self._parts[number].hstack([part], in_place=True)
 
     def __getitem__(self, number: int) -> pl.DataFrame:
-        return self._parts.get((number,), self._empty)
+        return self._parts.get(number, self._empty)
 
     def pop(self, number: int) -> pl.DataFrame:
-        return self._parts.pop((number,), self._empty)
+        return self._parts.pop(number, self._empty)
 
 
 def _with_ranks(
