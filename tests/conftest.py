@@ -9,6 +9,7 @@ import tracelyzer
 from tests.browser import chromium
 from tests.builder import write_all
 from tests.simulator import simulate
+from tracelyzer import _native
 from tracelyzer._cli import main
 from tracelyzer._importers.nsight.convert import find_programs
 
@@ -37,6 +38,22 @@ def real_traces():
     if not REAL_TRACES.is_dir():
         pytest.skip("needs the collection of real traces in ../shared/traces")
     return REAL_TRACES
+
+
+@pytest.fixture(scope="session")
+def compiled_loops():
+    if not _native.library:
+        pytest.skip("needs the loops in C, which are built at install if there is a compiler")
+
+
+@pytest.fixture(scope="module", params=["compiled", "numpy"])
+def either_loops(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "compiled":
+            request.getfixturevalue("compiled_loops")
+        else:
+            patch.setattr(_native, "library", None)
+        yield
 
 
 @pytest.fixture(scope="session")

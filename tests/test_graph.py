@@ -1,10 +1,13 @@
 """The contracted graph, against a plain walk over every point."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tracelyzer._replay.graph import Graph
+
+pytestmark = pytest.mark.usefixtures("either_loops")
 
 
 @given(st.integers(0, 10_000), st.integers(2, 60), st.integers(0, 60))

@@ -10,6 +10,7 @@ from tracelyzer import _intervals, _stacks
 from tracelyzer._arrays import NONE
 from tracelyzer._intervals import Track, covered_before, union, union_length
 
+pytestmark = pytest.mark.usefixtures("either_loops")
 TIMES = np.arange(-1, 62)
 intervals = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 20)), max_size=12).map(
     lambda pairs: [(start, start + length) for start, length in pairs]
@@ -44,10 +45,13 @@ def test_the_interval_that_began_last_wins(spans):
 
 
 @given(intervals)
-def test_so_it_does_by_the_method_for_long_stacks(spans):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_stacks, "_MANY", 0)
-        assert numbered(spans).at(TIMES).tolist() == [innermost(spans, time) for time in TIMES]
+def test_the_span_around_another_is_the_latest_open_at_its_start(spans):
+    spans = sorted(spans, key=lambda span: (span[0], -span[1]))
+    expected = [
+        max((n for n, (_, end) in enumerate(spans[:own]) if end > start), default=NONE)
+        for own, (start, _) in enumerate(spans)
+    ]
+    assert _stacks.enclosing(*columns(spans)).tolist() == expected
 
 
 @given(intervals, intervals)

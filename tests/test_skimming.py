@@ -18,6 +18,7 @@ from tracelyzer._importers import repeats
 from tracelyzer._importers.kineto import skimming
 from tracelyzer._importers.kineto.events import EventColumns
 
+pytestmark = pytest.mark.usefixtures("either_loops")
 (TRACE,) = simulate(Scenario(tp=1, steps=6)).traces
 LAYOUTS = [{}, {"separators": (",", ":")}, {"indent": 2}, {"indent": 8}]
 

@@ -2,12 +2,15 @@
 
 import random
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracelyzer import _native
 from tracelyzer._arrays import NONE, Bools, Floats, Ints
+from tracelyzer._native import packed
 
 LONGEST = 8192
 """Of a stretch. The text must go on for so long after each start."""
@@ -29,7 +32,9 @@ _DIGIT_MASKS = np.array(
         for decimals in range(MOST_DECIMALS + 1)
     ]
 )
-SLAB_BYTES = 1 << 19
+_MOST_MARKS = 1 << 17
+_FIRST_POOL_WORDS = 1 << 17
+_SLAB_BYTES = 1 << 19
 """So much stays in the cache from one operation to the next."""
 
 
@@ -58,13 +63,29 @@ def _lasts(found: Bools) -> Ints:
     return places
 
 
-def find_by_first(text: bytes, start: int, end: int, mark: bytes) -> Ints:
+def find_marks(text: bytes, start: int, end: int, opening: bytes, mark: bytes) -> tuple[Ints, Ints]:
+    """Where openings stand, and a mark of four bytes. They may stop short, or miss some."""
+    if _native.library:
+        places = np.empty(_MOST_MARKS, np.int64)
+        end = min(end, len(text))
+        count = _native.call(
+            "find_marks", text, start, end, opening, len(opening), mark, places, len(places)
+        )
+        return places[0:count:2], places[1:count:2]
+    slabs = list(pairwise([*range(start, end, _SLAB_BYTES), end]))
+    return (
+        np.concatenate([_find_by_first(text, *slab, opening) for slab in slabs]),
+        np.concatenate([_find_by_pairs(text, *slab, mark) for slab in slabs]),
+    )
+
+
+def _find_by_first(text: bytes, start: int, end: int, mark: bytes) -> Ints:
     """Where a mark may begin, by its first byte and last eight. One in a crowd can be missed."""
     near = _lasts(np.frombuffer(text, np.uint8, end - start, start) == mark[0]) + start
     return near[_holds(text, near + len(mark[:-8]), mark[-8:])]
 
 
-def find_by_pairs(text: bytes, start: int, end: int, mark: bytes) -> Ints:
+def _find_by_pairs(text: bytes, start: int, end: int, mark: bytes) -> Ints:
     """Likewise a short mark, one of whose first two pairs of bytes lies at an even place."""
     pairs = np.frombuffer(text, "<u2", (end - start) // 2, start)
     first, second = (int.from_bytes(mark[at : at + 2], "little") for at in (0, 1))
@@ -81,6 +102,11 @@ def numbers(text: bytes, ends: Ints, shapes: Ints) -> tuple[Ints, Floats]:
 
     A shape is what `shape_of` gives.
     """
+    if _native.library:
+        whole, rest = np.empty(len(ends), np.int64), np.empty(len(ends))
+        places = packed(ends), packed(shapes), len(ends)
+        _native.call("read_numbers", text, len(text), *places, whole, rest)
+        return whole, rest
     if ends.min(initial=MOST_DIGITS) < MOST_DIGITS:
         text, ends = bytes(MOST_DIGITS) + text, ends + MOST_DIGITS
     words = _rows(text, ends - MOST_DIGITS, MOST_DIGITS + 8).view("<u8")
@@ -134,11 +160,41 @@ class Repeats:
         return found, new
 
 
+class CompiledRepeats:
+    """The same, though new stretches may come in another order."""
+
+    def __init__(self, any_digits: bool) -> None:
+        self._any_digits = any_digits
+        self._pool = np.zeros(_FIRST_POOL_WORDS, np.uint64)
+
+    @property
+    def bytes_held(self) -> int:
+        return 8 * int(self._pool[0])
+
+    def number(self, text: bytes, starts: Ints, ends: Ints) -> tuple[Ints, list[bytes]]:
+        starts, ends, done = packed(starts), packed(ends), 0
+        found, is_new = np.empty(len(starts), np.int64), np.empty(len(starts), np.bool_)
+        while True:
+            done += _native.call(
+                "number_stretches",
+                *(text, len(text), starts[done:], ends[done:], len(starts) - done),
+                *(self._any_digits, self._pool, len(self._pool), found[done:], is_new[done:]),
+            )
+            if done == len(starts):
+                new = map(slice, starts[is_new].tolist(), ends[is_new].tolist())
+                return found, list(map(text.__getitem__, new))
+            self._pool = np.concatenate((self._pool, np.zeros_like(self._pool)))
+
+
+def numbering(any_digits: bool) -> Repeats | CompiledRepeats:
+    return (CompiledRepeats if _native.library else Repeats)(any_digits)
+
+
 def _slabs(kinds: NDArray[np.uint8]) -> Iterator[tuple[int, Ints]]:
     """The rows of each width, a few at a time."""
     order, first = kinds.argsort(kind="stable"), 0
     for kind, last in enumerate(np.bincount(kinds).cumsum().tolist()):
-        rows = SLAB_BYTES // _WIDTHS[kind]
+        rows = _SLAB_BYTES // _WIDTHS[kind]
         yield from ((kind, order[at : min(at + rows, last)]) for at in range(first, last, rows))
         first = last
 

@@ -12,6 +12,7 @@ from itertools import chain, islice, pairwise
 
 import numpy as np
 
+from tracelyzer import _native
 from tracelyzer._arrays import NONE, Bools, Floats, Ints, run_ends
 
 _WEIGHTS_AT_ONCE = 1 << 22
@@ -89,8 +90,30 @@ class Graph:
         alike = defaultdict(list)
         for number, factors in enumerate(cases):
             alike[factors[self._of_points].tobytes()].append(number)
-        weighed = (one for some in alike.values() for one in self._weigh([cases[n] for n in some]))
-        solved: list[Floats] = []
+        groups = [[cases[number] for number in some] for some in alike.values()]
+        solved = self._in_turn(groups) if _native.library else self._together(groups)
+        by_number = dict(zip(chain(*alike.values()), solved, strict=True))
+        return [by_number[number] for number in range(len(cases))]
+
+    def _in_turn(self, groups: list[list[Floats]]) -> Iterator[Floats]:
+        """The cases of a group differ only in their links."""
+        along, times = np.empty(len(self._ns)), np.empty(self._level_starts[-1])
+        links = self._link_kind, self._link_ns, self._source, self._target
+        edges = np.append(self._parallel, len(self._source)), self._left, self._reached, self._tail
+        highest = max(self._of_points[-1], self._link_kind.max())
+        for cases in groups:
+            assert all(one.dtype == float and len(one) > highest for one in cases)
+            _native.call("add_up", cases[0], self._kind, self._ns, len(along), along)
+            offsets = along[self._own] - along[self._holder]
+            for one in cases:
+                _native.call(
+                    "solve", one, along, *links, *edges, self._first_edge, len(times), times
+                )
+                yield times[self._watched] + offsets
+
+    def _together(self, groups: list[list[Floats]]) -> Iterator[Floats]:
+        """Likewise in numpy, a level at a time."""
+        weighed = chain.from_iterable(map(self._weigh, groups))
         while batch := list(islice(weighed, max(_WEIGHTS_AT_ONCE // len(self._tail), 1))):
             weights, offsets = (np.array(part).T for part in zip(*batch, strict=True))
             times = np.zeros((self._level_starts[-1], len(batch)))
@@ -98,9 +121,7 @@ class Graph:
                 reached = times.take(tails, axis=0)
                 reached += weights[edges]
                 np.fmax.reduceat(reached, firsts, out=times[nodes])
-            solved += list((times[self._watched] + offsets).T)
-        by_number = dict(zip(chain(*alike.values()), solved, strict=True))
-        return [by_number[number] for number in range(len(cases))]
+            yield from (times[self._watched] + offsets).T
 
     @cached_property
     def _by_level(self) -> list[tuple[slice, slice, Ints, Ints]]:

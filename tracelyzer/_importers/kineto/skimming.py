@@ -7,7 +7,6 @@ shows where the numbers stand. Skimming stops at any other event, and leaves it 
 
 import re
 from collections.abc import Iterable
-from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -96,7 +95,7 @@ class Skimmer:
         self._forget()
 
     def _forget(self) -> None:
-        self._heads, self._tails = repeats.Repeats(False), repeats.Repeats(True)
+        self._heads, self._tails = repeats.numbering(False), repeats.numbering(True)
         self._spellings: list[_Head | None] = []
         # The last entry of each is for NONE.
         self._is_sound = np.zeros(1, np.bool_)
@@ -110,14 +109,7 @@ class Skimmer:
             return None, True
         if self._heads.bytes_held + self._tails.bytes_held > _MOST_HELD_BYTES:
             self._forget()  # object addresses make names without end
-        marks = [
-            (
-                repeats.find_by_first(text, low, high, opening[0]),
-                repeats.find_by_pairs(text, low, high, _TIME),
-            )
-            for low, high in pairwise([*range(start, end, repeats.SLAB_BYTES), end])
-        ]
-        starts, times = map(np.concatenate, zip(*marks, strict=True))
+        starts, times = repeats.find_marks(text, start, end, opening[0], _TIME)
         if start not in starts[:1]:
             return None, True
         found = len(starts) - 1
