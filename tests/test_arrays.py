@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tracelyzer import _arrays
 from tracelyzer._arrays import NONE
 
+pytestmark = pytest.mark.usefixtures("either_loops")
 numbers = st.lists(st.integers(NONE, 9), max_size=40).map(lambda some: np.array(some, np.int64))
 pairs = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 9) | st.just(2**62)), max_size=30)
 

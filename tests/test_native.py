@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.conftest import ROOT
-from tracelyzer import _native, _stacks, analyze
+from tracelyzer import _arrays, _native, _stacks, analyze
 from tracelyzer._arrays import NONE
 from tracelyzer._importers import repeats
 from tracelyzer._native import building
@@ -79,6 +79,14 @@ def test_nothing_is_read_outside_the_text(first, second):
 def test_spans_in_no_order_name_no_span_that_does_not_exist(spans):
     _, owners = _stacks.innermost(*np.array(spans).T)
     assert set(owners.tolist()) <= {NONE, *range(len(spans))}
+
+
+@given(st.lists(WILD), st.lists(WILD))
+def test_times_in_no_order_are_counted_within_bounds(known, times):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_arrays, "_MANY", 0)
+        counts = _arrays.counts_before(np.array(known, np.int64), np.array(times, np.int64))
+    assert set(counts.tolist()) <= set(range(len(known) + 1))
 
 
 def test_a_library_from_other_sources_is_not_loaded(tmp_path, monkeypatch):

@@ -7,6 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tracelyzer import _native
+from tracelyzer._native import packed
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
@@ -33,6 +36,11 @@ def among(values: NDArray[np.integer[Any]], wanted: Iterable[int]) -> Bools:
 
 def counts_before(known: Ints, times: Ints, side: Literal["left", "right"] = "left") -> Ints:
     """Like np.searchsorted, and quicker where the times are in order too."""
+    if _native.library and len(times) >= _MANY:
+        counts = np.empty(len(times), np.int64)
+        both = packed(known), len(known), packed(times), len(times)
+        _native.call("counts_before", *both, side == "right", counts)
+        return counts
     if len(times) < max(_MANY, len(known) // 3) or (times[1:] < times[:-1]).any():
         return known.searchsorted(times, side)
     if 4 * len(known) < len(times):

@@ -1,7 +1,8 @@
 """Operations on tables. A polars query costs as much as thousands of rows, so most avoid one."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +13,7 @@ from numpy.typing import NDArray
 from tracelyzer._arrays import NONE, Bools, Ints, sorting
 
 _SPARSEST = 4
-_NARROW = 10
-_NULL = pl.Series([None])
+_NULL, _NONE, _FALSE = pl.Series([None]), pl.Series([NONE]), pl.Series([False])
 
 
 def nulls(name: str, dtype: pl.DataType, length: int) -> pl.Series:
@@ -58,7 +58,8 @@ def ints(table: pl.DataFrame, column: str) -> Ints:
     if absent := values.null_count():
         if absent == len(values):
             return np.full(absent, NONE)
-        values = table.select(_or_none(column)).to_series()
+        values = values if values.dtype == pl.Int64 else values.cast(pl.Int64)
+        values = values.zip_with(values == values, _NONE)
     return np.asarray(values.to_numpy(), np.int64)
 
 
@@ -121,7 +122,7 @@ def holds(table: pl.DataFrame, condition: pl.Expr) -> Bools:
 def _flags(column: pl.Series) -> Bools:
     if column.null_count() == len(column):
         return np.zeros(len(column), np.bool_)
-    return (column.eq_missing(True) if column.null_count() else column).to_numpy()
+    return (column.zip_with(column, _FALSE) if column.null_count() else column).to_numpy()
 
 
 def flags(table: pl.DataFrame, column: str) -> Bools:
@@ -130,15 +131,9 @@ def flags(table: pl.DataFrame, column: str) -> Bools:
 
 
 def is_in(table: pl.DataFrame, column: str, *labels: str) -> Bools:
-    if table.get_column(column).null_count() == len(table):
+    if (values := table.get_column(column)).null_count() == len(table):
         return np.zeros(len(table), np.bool_)
-    return holds(table, _is_in(column, labels))
-
-
-@cache
-def _is_in(column: str, labels: tuple[str, ...]) -> pl.Expr:
-    values = pl.col(column)
-    return values.is_in(labels, nulls_equal=True) if labels[1:] else values.eq_missing(labels[0])
+    return _flags(reduce(or_, (values == one for one in labels)))
 
 
 def codes(table: pl.DataFrame, column: str) -> Ints:
@@ -152,11 +147,6 @@ def codes(table: pl.DataFrame, column: str) -> Ints:
 def _physical(column: str, has_nulls: bool) -> pl.Expr:
     numbers = pl.col(column).to_physical()
     return numbers.cast(pl.Int64).fill_null(NONE) if has_nulls else numbers
-
-
-@cache
-def _or_none(column: str) -> pl.Expr:
-    return pl.col(column).cast(pl.Int64).fill_null(NONE)
 
 
 def positions(rows: NDArray[np.integer[Any]]) -> pl.Series:
@@ -177,8 +167,6 @@ def kept(table: pl.DataFrame, chosen: Bools) -> pl.DataFrame:
     if chosen[(first := int(chosen.argmax())) : first + count].all() and 2 * count > len(table):
         return table.slice(first, count)  # a small slice would keep much memory from being freed
     mask = pl.Series(chosen)
-    if table.width > _NARROW:
-        return table.filter(mask)
     return pl.DataFrame([column.filter(mask) for column in table.get_columns()])
 
 

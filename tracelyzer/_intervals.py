@@ -6,7 +6,9 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
+from tracelyzer import _native
 from tracelyzer._arrays import NONE, Ints, counts_before, prepended, run_ends
+from tracelyzer._native import packed
 from tracelyzer._stacks import innermost, outermost_first
 
 _DAWN = -(2**62)
@@ -135,6 +137,10 @@ class Track(Struct, frozen=True):
     def _over(self, other: "Track") -> "Track":
         if len(other.times) == 1:
             return Track(self.times, _filled(self.values, other.values))
+        if _native.library:
+            changes = np.empty((2, len(self.times) + len(other.times)), np.int64)
+            count = _native.call("over", *self._columns(), *other._columns(), *changes)
+            return Track(changes[0, :count].copy(), changes[1, :count].copy())
         times = np.concatenate((self.times, other.times))
         order = times.argsort(kind="stable")
         times = times[order]
@@ -144,6 +150,10 @@ class Track(Struct, frozen=True):
         theirs = lasts - ours
         theirs -= 1
         return Track(times[lasts], _filled(self.values[ours], other.values[theirs]))
+
+    def _columns(self) -> tuple[Ints, Ints, int]:
+        assert len(self.times) == len(self.values)
+        return packed(self.times), packed(self.values), len(self.times)
 
     def cut(self, start: Ints, end: Ints) -> Pieces:
         """Split each interval wherever the track changes."""

@@ -1,6 +1,5 @@
 """Worker processes, none of which outlives the work, however it ends."""
 
-import gc
 import os
 import signal
 import threading
@@ -15,13 +14,11 @@ from tempfile import mkdtemp
 from typing import TypeVar
 
 from tracelyzer._errors import TraceError
-from tracelyzer._tuning import ONE_THREAD, keep_freed_memory
+from tracelyzer._tuning import ONE_THREAD, tune_memory
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
-_OBJECTS_A_COLLECTION = 200_000
-"""More than loading the analysis makes."""
 CHECK_S = 0.2
 """polars' handler of Ctrl-C restarts a wait that has no end."""
 
@@ -153,8 +150,7 @@ def _begin(parent: int, register: Path) -> None:
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)
         (register / str(os.getpid())).touch()
-    keep_freed_memory()
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    tune_memory()
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
 
 

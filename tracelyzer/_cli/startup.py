@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tracelyzer._tuning import ONE_THREAD, keep_freed_memory
+from tracelyzer._tuning import ONE_THREAD, tune_memory
 
 
 def load_analysis() -> None:
@@ -17,7 +17,7 @@ def load_analysis() -> None:
         return
     for name, value in ONE_THREAD.items():
         os.environ.setdefault(name, value)
-    keep_freed_memory()
+    tune_memory()
     gc.disable()
     try:
         importlib.import_module("tracelyzer._pipeline")

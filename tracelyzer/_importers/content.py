@@ -129,7 +129,7 @@ def inflate(source: Chunks, compression: str) -> Iterator[bytes]:
     decompressor, size = _DECOMPRESSORS[compression](), HEAD_BYTES  # often only a head is wanted
     while not decompressor.eof:
         hungry = decompressor.needs_input
-        data = source.read(CHUNK_BYTES) if hungry else b""
+        data = source.read(size) if hungry else b""
         try:
             chunk = decompressor.decompress(data, size)
         except (OSError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError) as error:  # type: ignore[misc]

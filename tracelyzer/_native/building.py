@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-_FLAGS = ["-std=c99", "-O2", "-ffp-contract=off", "-fPIC", "-shared"]
+_FLAGS = ["-std=c99", "-O3", "-ffp-contract=off", "-fPIC", "-shared"]
 
 
 def library_name() -> str:

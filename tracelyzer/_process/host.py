@@ -208,8 +208,9 @@ class _Silences:
         self._probe = self._end - np.minimum((self._end - self._start) // 4, _HAND_OVER_NS)
 
     def narrow(self, start: Ints, end: Ints) -> None:
-        if len(self._probe):
-            moves = np.sort(np.concatenate((_ALL_TIME, start, end)))
+        for edges in (start, end) if len(self._probe) else ():
+            moves = np.concatenate((_ALL_TIME[:1], edges, _ALL_TIME[1:]))
+            moves.sort(kind="stable")  # they are nearly in order
             following = moves.searchsorted(self._probe, "right")
             self._start = np.maximum(self._start, moves[following - 1])
             self._end = np.minimum(self._end, moves[following])

@@ -7,6 +7,7 @@ shows where the numbers stand. Skimming stops at any other event, and leaves it 
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -20,6 +21,8 @@ NUMBERS = ["External id", "device", "stream", "correlation"]
 """The only arguments that we want of most events."""
 
 _MOST_HELD_BYTES = 16 << 20
+_LAYOUTS_KEPT = 4096
+_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
 _TIME = b'"ts"'
 _OPENING = re.compile(rb'\{[ \t\r\n]{0,64}"ph": ?"')
 _WHOLE = rb"(\d{1,%d}+)" % repeats.MOST_DIGITS
@@ -150,42 +153,10 @@ class Skimmer:
     def _shapes(self, text: bytes, starts: Ints, ends: Ints) -> Ints:
         numbers, new = self._tails.number(text, starts, ends)
         if new:
-            more = np.array([*map(self._layout, new), [_OTHER] * _LAYOUT]).T
+            layouts = (_layout(one.translate(_ONES), self._rich) for one in new)
+            more = np.array([*layouts, [_OTHER] * _LAYOUT]).T
             self._layouts = np.concatenate([self._layouts[:, :-1], more], axis=1)
         return numbers
-
-    def _layout(self, tail: bytes) -> list[int]:
-        layout = [_OTHER] * _LAYOUT
-        try:
-            if tail.startswith(b"{"):
-                whole = tail.rstrip(b" \t\r\n")
-                if whole.endswith(b",") and _decode_flow(whole[:-1]).ph in FLOWS:
-                    layout[0] = _FLOW
-                return layout
-            if not (found := _TAIL.fullmatch(tail)):
-                return layout
-            arguments = _decode_arguments(found[5] or b"{}")
-        except _FAULTS:
-            return layout
-        layout[:_TS] = _RICH, *found.span(5)
-        for place, group in ((_TS, 1), (_DUR, 3)):
-            if whole := found[group]:
-                shape = repeats.shape_of(len(whole), len(found[group + 1] or b""))
-                layout[place : place + 2] = found.end(group), shape
-        if self._rich.isdisjoint(arguments):
-            keys = [key for key in NUMBERS if key in arguments]
-            numbers = {one[1].decode(): one for one in _NUMBER.finditer(tail)}
-            # A nested value could hold such a key too, but it would have a brace of its own.
-            if tail.count(b"{") <= 1 and b"\\" not in tail and len(numbers) == len(keys):
-                for key in keys:
-                    place = _FIRST_NUMBER + 2 * NUMBERS.index(key)
-                    layout[place : place + 2] = (
-                        numbers[key].end(2),
-                        repeats.shape_of(len(numbers[key][2])),
-                    )
-                if all(bytes(arguments[key]) == numbers[key][2] for key in keys):
-                    layout[0] = _PLAIN
-        return layout
 
     def _times(self, text: bytes, tails: Ints, shapes: Ints, rows: Ints) -> tuple[Floats, Bools]:
         """Each start and length, to the decoder's nanosecond; and if the rows' are well spelt."""
@@ -206,6 +177,42 @@ class Skimmer:
             one = one or _Head(FLOWS[0], 0)
             numbers[head] = known[one.ph, one.cat, one.name, one.pid, one.tid]
         return numbers[heads]
+
+
+@lru_cache(maxsize=_LAYOUTS_KEPT)
+def _layout(tail: bytes, rich: frozenset[str]) -> list[int]:
+    """The ranks of a job have the same tails."""
+    layout = [_OTHER] * _LAYOUT
+    try:
+        if tail.startswith(b"{"):
+            whole = tail.rstrip(b" \t\r\n")
+            if whole.endswith(b",") and _decode_flow(whole[:-1]).ph in FLOWS:
+                layout[0] = _FLOW
+            return layout
+        if not (found := _TAIL.fullmatch(tail)):
+            return layout
+        arguments = _decode_arguments(found[5] or b"{}")
+    except _FAULTS:
+        return layout
+    layout[:_TS] = _RICH, *found.span(5)
+    for place, group in ((_TS, 1), (_DUR, 3)):
+        if whole := found[group]:
+            shape = repeats.shape_of(len(whole), len(found[group + 1] or b""))
+            layout[place : place + 2] = found.end(group), shape
+    if rich.isdisjoint(arguments):
+        keys = [key for key in NUMBERS if key in arguments]
+        numbers = {one[1].decode(): one for one in _NUMBER.finditer(tail)}
+        # A nested value could hold such a key too, but it would have a brace of its own.
+        if tail.count(b"{") <= 1 and b"\\" not in tail and len(numbers) == len(keys):
+            for key in keys:
+                place = _FIRST_NUMBER + 2 * NUMBERS.index(key)
+                layout[place : place + 2] = (
+                    numbers[key].end(2),
+                    repeats.shape_of(len(numbers[key][2])),
+                )
+            if all(bytes(arguments[key]) == numbers[key][2] for key in keys):
+                layout[0] = _PLAIN
+    return layout
 
 
 def _head(text: bytes) -> _Head | None:

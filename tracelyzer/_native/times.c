@@ -1,0 +1,55 @@
+/* Times in order. Any others are safe too, but give nonsense. */
+
+#include <stdint.h>
+
+#define NONE (-1)
+
+/* How many known times lie before each, or also at it. A search gallops on from the last answer. */
+void counts_before(
+    const int64_t *known, int64_t size, const int64_t *times, int64_t count, int64_t also_at,
+    int64_t *counts)
+{
+#define IS_BEFORE(place) (also_at ? known[place] <= time : known[place] < time)
+    int64_t low = 0;
+    for (int64_t row = 0; row < count; row++) {
+        int64_t time = times[row], high = low, step = 1;
+        for (; low > 0 && !IS_BEFORE(low - 1); step *= 2) {
+            high = low - 1;
+            low = low > step ? low - step : 0;
+        }
+        for (; high < size && IS_BEFORE(high); step *= 2) {
+            low = high + 1;
+            high = size - high > step ? high + step : size;
+        }
+        while (low < high) {
+            int64_t middle = low + (high - low) / 2;
+            if (IS_BEFORE(middle))
+                low = middle + 1;
+            else
+                high = middle;
+        }
+        counts[row] = low;
+    }
+}
+
+/* One track, with another showing where it is silent. There is room for the changes of both.
+   Returns how many are left. */
+int64_t over(
+    const int64_t *upper_times, const int64_t *upper_values, int64_t uppers,
+    const int64_t *lower_times, const int64_t *lower_values, int64_t lowers, int64_t *times,
+    int64_t *values)
+{
+    int64_t upper = 0, lower = 0, above = NONE, below = NONE, count = 0;
+    while (upper < uppers || lower < lowers) {
+        int is_upper = lower == lowers || (upper < uppers && upper_times[upper] < lower_times[lower]);
+        int64_t time = is_upper ? upper_times[upper] : lower_times[lower];
+        while (upper < uppers && upper_times[upper] == time)
+            above = upper_values[upper++];
+        while (lower < lowers && lower_times[lower] == time)
+            below = lower_values[lower++];
+        times[count] = time;
+        values[count] = above == NONE ? below : above;
+        count += !count || values[count] != values[count - 1];
+    }
+    return count;
+}
