@@ -64,13 +64,9 @@ def ints(table: pl.DataFrame, column: str) -> Ints:
 
 
 def ordered(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    """By integers, stably. A table in order is not copied, nor is a column that has only nulls."""
-    if (order := sorting(*(ints(table, key) for key in keys))) is None:
-        return table
-    places = positions(order)
-    return pl.DataFrame(
-        [one if one.null_count() == len(one) else one[places] for one in table.get_columns()]
-    )
+    """By integers, stably. A table in order is not copied."""
+    order = sorting(*(ints(table, key) for key in keys))
+    return table if order is None else taken(table, order)
 
 
 def looked_up(table: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFrame:
@@ -81,7 +77,7 @@ def looked_up(table: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFram
     if (rows := _places(table[key], facts[key])) is None:
         return table[[key]].join(facts, key, "left", maintain_order="left").drop(key)
     found = pl.DataFrame(others)
-    return (with_null_row(found) if (rows == len(facts)).any() else found)[pl.Series(rows)]
+    return taken(with_null_row(found) if (rows == len(facts)).any() else found, rows)
 
 
 def with_null_row(table: pl.DataFrame) -> pl.DataFrame:
@@ -151,11 +147,19 @@ def _physical(column: str, has_nulls: bool) -> pl.Expr:
 
 def positions(rows: NDArray[np.integer[Any]]) -> pl.Series:
     """As polars indexes fastest. None may be negative."""
-    return pl.Series(rows.astype(np.uint32))
+    return pl.Series(rows.astype(np.uint32, copy=False))
 
 
 def taken(table: pl.DataFrame, rows: NDArray[np.integer[Any]]) -> pl.DataFrame:
-    return table[positions(rows)]
+    """A column that has only nulls still takes no memory."""
+    places = positions(rows)
+
+    def of(column: pl.Series) -> pl.Series:
+        if column.null_count() == len(column) > 0:
+            return column.new_from_index(0, len(places))
+        return column[places]
+
+    return pl.DataFrame(list(map(of, table.get_columns())))
 
 
 def kept(table: pl.DataFrame, chosen: Bools) -> pl.DataFrame:
@@ -200,6 +204,12 @@ def without(table: pl.DataFrame, *columns: str) -> pl.DataFrame:
 
 def constant(value: object, dtype: pl.DataType | type[pl.DataType], length: int) -> pl.Series:
     return pl.Series([value], dtype=dtype).new_from_index(0, length)
+
+
+def labelled(table: pl.DataFrame, **numbers: int) -> pl.DataFrame:
+    """With a column that holds each number throughout."""
+    columns = {name: constant(one, pl.Int64, len(table)) for name, one in numbers.items()}
+    return added(table, **columns)
 
 
 class Coded(Struct, frozen=True):

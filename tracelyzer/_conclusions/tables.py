@@ -10,7 +10,7 @@ import polars.selectors as cs
 from tracelyzer._arrays import NONE, firsts_of
 from tracelyzer._conclusions.hosts.joining import Joined, join
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._frames import added, constant, ints, is_in, joined, kept, nulls, without
+from tracelyzer._frames import added, ints, is_in, joined, kept, labelled, nulls, without
 from tracelyzer._knowledge import CAUSE_NAMES, category_of
 from tracelyzer._process.names import short_frames
 from tracelyzer._process.store import Table
@@ -153,10 +153,7 @@ def _selected_parts(job: RankedJob, index: int, table: Table) -> Iterator[pl.Dat
             edges = {edge: ints(rows, edge).clip(*window) for edge in ("start", "end")}
             rows = added(rows["gap", "cause", "pattern", *NAMES, *_SYNC_NAMES], **edges)
         step = job.analysis.scope.tracks[index].at(ints(rows, "start"))
-        place = {"job": job.number, "source": job.ranks[index]}
-        rows = added(
-            rows, **{name: constant(one, pl.Int64, len(rows)) for name, one in place.items()}
-        )
+        rows = labelled(rows, job=job.number, source=job.ranks[index])
         yield kept(added(rows, step=step), step != NONE)
 
 

@@ -1,5 +1,6 @@
 """The bottleneck, the culprits, the sentence that says so, and what to do next."""
 
+from functools import cached_property
 from typing import cast
 
 from msgspec import Struct
@@ -27,7 +28,7 @@ _LOST_TO = {
 }
 
 
-class Evidence(Struct, frozen=True):
+class Evidence(Struct, frozen=True, dict=True):
     run: Run
     causes: dict[str, int]
     """Largest first."""
@@ -56,6 +57,10 @@ class Evidence(Struct, frozen=True):
     @property
     def hidden_ns(self) -> int:
         return sum(job.hidden_ns for job in self.run.jobs)
+
+    @cached_property
+    def unproven_ns(self) -> int:
+        return unproven_transfer(self.run)
 
     def percent(self, ns: int) -> str:
         return _text.percent(ns, self.basis_ns)
@@ -114,7 +119,7 @@ def _judge(evidence: Evidence) -> tuple[_result.Bottleneck, str, list[str]]:
 
     largest = max(lost, key=lost.__getitem__)
     if largest == "interconnect":
-        doubt = unproven_transfer(run)
+        doubt = evidence.unproven_ns
         sure = lost | {"interconnect": lost[largest] - doubt, "unknown": lost["unknown"] + doubt}
         if max(sure, key=sure.__getitem__) != largest:
             return "unknown", _link_or_rank(evidence), run.fixes("link_or_rank")

@@ -28,7 +28,7 @@ class Collectives:
         for ops in processes:
             length[ops["row"]] = ops["end"] - ops["start"]
             computing = (ops["end"] - ops["start"]) * (ops["cause"] == CODE["work.compute"])
-            np.add.at(work, self._closing(ops), computing)
+            np.add.at(work, self._closing(ops), computing.astype(float))  # else it is slow
         shortest, usual = _of_instances(analysis.matches.instance, length[:-1], work[:-1])
         end = ints(table, "end")
         after_wait = np.minimum(length[:-1], end - waits.wait_end)

@@ -5,7 +5,7 @@ import polars as pl
 from tracelyzer import _text
 from tracelyzer._conclusions.findings.case import Case, Explained
 from tracelyzer._conclusions.findings.kinds import Option
-from tracelyzer._frames import codes, frame
+from tracelyzer._frames import added, codes, frame, joined, kept
 from tracelyzer._knowledge import BATCH_WAITS, CODE
 from tracelyzer._replay.changes import (
     Change,
@@ -56,26 +56,22 @@ def no_syncs(case: Case, one: Explained) -> Option:
 def removed(claimed: pl.DataFrame, case: Case) -> Change:
     """Each cause shrinks by the share claimed. Claimed nearly whole, it also goes where hidden."""
 
-    both = [
-        frame(
-            rank=rows["source"],
-            cause=codes(rows, "cause"),
-            step=rows["step"],
-            ns=rows["ns"].to_numpy().round(),
-        )
-        for rows in (claimed, case.tables.ledger)
-    ]
+    def summed(rows: pl.DataFrame, is_claimed: bool) -> pl.DataFrame:
+        ns = rows["ns"].to_numpy().round()
+        keys = frame(rank=rows["source"], cause=codes(rows, "cause"), step=rows["step"])
+        return added(keys, part=ns * is_claimed, whole=ns * (not is_claimed))
 
-    def left(*keys: str) -> pl.DataFrame:
-        part, whole = (
-            rows.group_by("rank", "cause", *keys).agg(pl.col("ns").sum()) for rows in both
-        )
-        factor = (1 - pl.col("ns") / pl.col("ns_right").clip(1)).clip(0).round(4)
-        return part.join(whole, ["rank", "cause", *keys]).select(
-            "rank", "cause", *keys, factor=factor
-        )
+    def left(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
+        return (1 - part / whole.clip(1)).clip(0).round(4)
 
-    throughout = left().filter(pl.col("factor") <= 1 - _NEARLY_ALL)
-    return scaled_in(throughout) + scaled_in(
-        left("step").join(throughout, ["rank", "cause"], "anti")
+    part, whole, place = pl.col("part"), pl.col("whole"), ["rank", "cause"]
+    sums = joined([summed(claimed, True), summed(case.tables.ledger, False)])
+    factors = (
+        sums.group_by(*place, "step")
+        .sum()
+        .with_columns(factor=left(part, whole), overall=left(part.sum(), whole.sum()).over(place))
     )
+    is_nearly_all = factors["overall"].to_numpy() <= 1 - _NEARLY_ALL
+    throughout = kept(factors[*place, "overall"], is_nearly_all).unique()
+    by_step = kept(factors[*place, "step", "factor"], ~is_nearly_all)
+    return scaled_in(throughout.rename({"overall": "factor"})) + scaled_in(by_step)

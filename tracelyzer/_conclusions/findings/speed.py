@@ -10,6 +10,7 @@ from tracelyzer._conclusions.findings.case import Case, Claim, Explained, caused
 from tracelyzer._conclusions.findings.kinds import Kind, Option
 from tracelyzer._conclusions.profiler_cost import SLOWED
 from tracelyzer._conclusions.steps import steady
+from tracelyzer._frames import joined, labelled
 from tracelyzer._knowledge import CAUSES
 from tracelyzer._process.names import short_frame
 from tracelyzer._replay.changes import levelled
@@ -113,15 +114,9 @@ def _compare(case: Case) -> pl.DataFrame:
         for index, worker in enumerate(job.workers):
             if worker.lane.pace and not worker.unused:
                 peers = job.stages[index] if job.analysis.matches.is_pipeline else 0
-                parts.append(
-                    worker.lane.pace.calls.with_columns(
-                        name=short_frame(pl.col("name")),
-                        job=job.number,
-                        stage=peers,
-                        source=pl.lit(job.ranks[index], pl.Int64),
-                    )
-                )
-    calls = pl.concat(parts)
+                place = {"job": job.number, "stage": peers, "source": job.ranks[index]}
+                parts.append(labelled(worker.lane.pace.calls, **place))
+    calls = joined(parts).with_columns(name=short_frame(pl.col("name")))
     median, total = pl.col("median"), pl.col("total")
     ratios = (
         calls.filter(pl.col("count") >= _REPEATED)

@@ -14,7 +14,6 @@ from tracelyzer._conclusions.gains.options import NO_HOST, all_remedies, remedy,
 from tracelyzer._conclusions.gains.trials import UNCHANGED, Trials
 from tracelyzer._conclusions.profiler_cost import unprofiled
 from tracelyzer._conclusions.run import HEALTHY_BELOW, by_category
-from tracelyzer._conclusions.traffic import unproven_transfer
 from tracelyzer._conclusions.verdict import Evidence
 from tracelyzer._replay.changes import Change, scaled, without_waits
 from tracelyzer._replay.collectives import ABSENT
@@ -152,7 +151,7 @@ def _next_bottleneck(trials: Trials, change: Change, evidence: Evidence) -> _res
     largest = max(lost, key=lost.__getitem__)
     if sum(lost.values()) < HEALTHY_BELOW * total:
         return "unknown" if evidence.hidden_ns >= HEALTHY_BELOW * total else "none"
-    if largest == "interconnect" and 2 * unproven_transfer(evidence.run) > evidence.lost[largest]:
+    if largest == "interconnect" and 2 * evidence.unproven_ns > evidence.lost[largest]:
         return "unknown"
     return cast(_result.Bottleneck, largest)
 

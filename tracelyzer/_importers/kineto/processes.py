@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tracelyzer import _tables
 from tracelyzer._frames import (
+    Coded,
     added,
     conform,
     constant,
@@ -19,6 +20,8 @@ from tracelyzer._frames import (
     kept,
     looked_up,
     ordered,
+    positions,
+    taken,
     without,
 )
 from tracelyzer._importers.kineto.events import COMMS_COLUMNS
@@ -103,7 +106,7 @@ def _described() -> list[pl.Expr]:
 
 
 def _named(table: pl.DataFrame, signatures: pl.DataFrame) -> pl.DataFrame:
-    return without(table, "signature", "row").hstack(signatures[table["signature"]])
+    return without(table, "signature", "row").hstack(taken(signatures, ints(table, "signature")))
 
 
 def _with_comms(gpu_ops: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
@@ -153,8 +156,9 @@ def _stated_groups(gpu_ops: pl.DataFrame) -> dict[str, tuple[int, ...]]:
 
 def _gpu_ops(gpu_ops: pl.DataFrame) -> pl.DataFrame:
     if gpu_ops["dtype"].count():
-        width = pl.col("dtype").cast(pl.String).replace_strict(_ELEMENT_BYTES, default=None)
-        stated = pl.max_horizontal("elements_in", "elements_out") * width
+        types = Coded.of(gpu_ops["dtype"])
+        widths = pl.Series([_ELEMENT_BYTES.get(one) for one in types.names], dtype=pl.Int64)
+        stated = pl.max_horizontal("elements_in", "elements_out") * widths[positions(types.index)]
         gpu_ops = gpu_ops.with_columns(pl.coalesce("bytes", stated))
     if gpu_ops["device"].has_nulls() or gpu_ops["stream"].has_nulls():
         gpu_ops = gpu_ops.with_columns(
