@@ -20,8 +20,9 @@ def load_analysis() -> None:
     tune_memory()
     gc.disable()
     try:
-        importlib.import_module("tracelyzer._pipeline")
-        importlib.import_module("tracelyzer._outputs.publish")
+        # Libraries load slower from deep within other imports, as Python's stack keeps growing.
+        for name in ("numpy", "polars", "tracelyzer._pipeline", "tracelyzer._outputs.publish"):
+            importlib.import_module(name)
         gc.freeze()
     finally:
         gc.enable()

@@ -21,6 +21,7 @@ NAMES = ["function", "stage", "operator"]
 _ROWS_AT_ONCE = 50_000
 _OF_OPS = ["start", "end", "name", "class", "route", "pageable", "bytes"]
 _OF_OPS += ["flops", "operand_bytes", "element_bytes"]
+_OF_A_KERNEL = ["job", "source", "name", "intensity", "element_bytes"]
 _SYNC_NAMES = ["sync_function", "sync_operator"]
 _LENGTH = pl.col("end") - pl.col("start")
 
@@ -94,24 +95,23 @@ class RunTables:
         kernels, copies, by_step = [], [], []
         for ops in self._selected("gpu_ops"):
             computing = kept(ops, is_in(ops, "class", "compute"))
-            by_step.append(computing.group_by("source", "step", "name").agg(ns=_LENGTH.sum()))
-            kernels.append(
+            sums = (
                 computing.with_columns(
                     intensity=(pl.col("flops") / pl.col("operand_bytes")).round(1)
                 )
-                .group_by(
-                    "job", "source", "name", "intensity", "element_bytes", maintain_order=True
-                )
+                .group_by(*_OF_A_KERNEL, "step", maintain_order=True)
                 .agg(pl.col("flops", "operand_bytes").sum(), count=pl.len(), ns=_LENGTH.sum())
             )
+            kernels.append(without(sums, "step"))
+            by_step.append(sums["source", "step", "name", "ns"])
             copies.append(
                 kept(ops, is_in(ops, "route", "host_to_device", "device_to_host"))
                 .group_by("source", "step", "route", "pageable", "bytes", maintain_order=True)
                 .agg(count=pl.len(), ns=_LENGTH.sum())
             )
-        sums = cs.by_name("flops", "operand_bytes", "count", "ns", require_all=False)
+        summed = cs.by_name("flops", "operand_bytes", "count", "ns", require_all=False)
         kernel, copy, step = (
-            pl.concat(parts).group_by(~sums, maintain_order=True).agg(sums.sum())
+            pl.concat(parts).group_by(~summed, maintain_order=True).agg(summed.sum())
             for parts in (kernels, copies, by_step)
         )
         return kernel, copy, step
