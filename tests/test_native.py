@@ -69,7 +69,7 @@ def test_stretches_with_one_hash_are_told_apart_or_given_up():
 def test_nothing_is_read_outside_the_text(first, second):
     text, one, other = b"7" * 64, np.array([first]), np.array([second])
     numbers, _ = repeats.CompiledRepeats(True).number(text, one, other)
-    assert (numbers[0] != NONE) == (0 <= first <= second <= len(text) - 7)
+    assert (numbers[0] != NONE) == (0 <= first <= second <= len(text) - 32)
     digits, decimals = divmod(second, 4)
     fits = 0 < digits <= min(first, 16) and first + decimals < len(text)
     assert repeats.numbers(text, one, other)[0].tolist() == [int("7" * digits) if fits else 0]

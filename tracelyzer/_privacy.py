@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from tracelyzer import _text
 from tracelyzer._homes import without_homes
@@ -26,7 +26,7 @@ _PUBLIC = re.compile("|".join(f"(?:{pattern})" for pattern in PUBLIC_NAMES))
 _SKIPPED = "Some input was skipped. Run without --redact to see what, and why."
 _LONGEST_NAME = 300
 _LONGEST_SENTENCE = 2000
-_WITH_TEXT, _WITHOUT_TEXT = (str, Struct), (int, float)
+_WITH_TEXT, _WITHOUT_TEXT = (str, Struct), {int, float, bool, type(None)}
 _Treatment = Callable[[str], str]
 
 
@@ -80,8 +80,6 @@ class Privacy:
         return replace(treated, before=before, after=after, redacted=self._redact)
 
     def _walk(self, value: Any, treat: _Treatment) -> Any:
-        if value is None or isinstance(value, _WITHOUT_TEXT):
-            return value
         if isinstance(value, str):
             return treat(value)
         if isinstance(value, list) and value and isinstance(value[0], _WITH_TEXT):
@@ -90,12 +88,13 @@ class Privacy:
             text = _SKIPPED if self._redact else self._anonymous(value.message)
             return Notice(value.code, _text.shortened(text, _LONGEST_SENTENCE))
         if isinstance(value, Struct):
-            return type(value)(
-                *(
-                    self._walk(getattr(value, key), self._treatments.get(key, treat))
-                    for key in value.__struct_fields__
-                )
-            )
+            fields = [
+                self._walk(one, self._treatments.get(key, treat))
+                if type(one) not in _WITHOUT_TEXT
+                else one
+                for key, one in zip(value.__struct_fields__, astuple(value), strict=True)
+            ]
+            return type(value)(*fields)
         return value
 
     def _sentence(self, text: str) -> str:

@@ -21,6 +21,7 @@ else:
 
 HEAD_BYTES = 4096
 CHUNK_BYTES = 1 << 20
+_READ_BYTES = 1 << 18
 _WINDOW_BITS = 31  # the most that zstd --long asks for
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP),
@@ -119,7 +120,7 @@ def compression_of(head: bytes) -> str | None:
 
 def read_chunks(file: Readable) -> Iterator[bytes]:
     try:
-        yield from iter(partial(file.read, CHUNK_BYTES), b"")
+        yield from iter(partial(file.read, _READ_BYTES), b"")
     except OSError as error:
         raise TraceError(os_reason(error)) from None
 

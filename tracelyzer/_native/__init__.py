@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tracelyzer._native.building import FOLDER, library_name
 
-_TYPES = (np.int64, np.uint64, np.float64, np.bool_)
+_TYPES = {np.dtype(one) for one in (np.int64, np.uint64, np.float64, np.bool_)}
 
 
 def _load() -> ctypes.CDLL | None:

@@ -22,7 +22,7 @@ static int64_t find_by_first(
         if (!near)
             break;
         at = near - text;
-        if (!memcmp(near, mark, (size_t)size))
+        if (near[size - 1] == mark[size - 1] && !memcmp(near, mark, (size_t)size))
             return at;
     }
     return NONE;
@@ -85,27 +85,24 @@ void read_numbers(
    the entries. Each of those is a header, and its stretch padded with zeros. */
 enum { USED, ENTRIES, BUCKETS };
 enum { EARLIER, HASH, LENGTH, NUMBER, WORDS };
-enum { BUCKET_BITS = 14, LONGEST_CHAIN = 64, FIRST_ENTRY = BUCKETS + (1 << BUCKET_BITS) };
+enum { BLOCK = 32, BUCKET_BITS = 14, LONGEST_CHAIN = 64, FIRST_ENTRY = BUCKETS + (1 << BUCKET_BITS) };
 
-static uint64_t with_zeros_for_digits(uint64_t word)
+/* Copies a stretch, of which a block more may be read, in whole blocks. Returns its hash. */
+static uint64_t copy_blocks(const uint8_t *from, int64_t length, int any_digits, uint64_t *to)
 {
-    uint64_t value = word ^ EACH('0');
-    uint64_t is_digit = ~(((value & EACH(0x7f)) + EACH(0x80 - 10)) | value) & EACH(0x80);
-    return word & ~((is_digit >> 7) * 15);
-}
-
-/* Copies a stretch, of which seven more bytes may be read, and returns its hash. */
-static uint64_t copy_words(const uint8_t *from, int64_t length, int any_digits, uint64_t *to)
-{
-    static const uint8_t ONES_THEN_ZEROS[16] = {255, 255, 255, 255, 255, 255, 255, 255};
     const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+    const uint8_t digits = any_digits ? 10 : 0;
     uint64_t hash = 0;
-    for (; length > 0; length -= 8, from += 8) {
-        uint64_t word = word_at(from);
-        if (length < 8)
-            word &= word_at(ONES_THEN_ZEROS + 8 - length);
-        *to++ = word = any_digits ? with_zeros_for_digits(word) : word;
-        hash = (hash << 23 | hash >> 41) + word * odd;
+    for (; length > 0; length -= BLOCK, from += BLOCK, to += BLOCK / 8) {
+        uint8_t block[BLOCK], wanted = length < BLOCK ? (uint8_t)length : BLOCK;
+        for (uint8_t n = 0; n < BLOCK; n++) {
+            uint8_t byte = from[n];
+            byte = (uint8_t)(byte - '0') < digits ? '0' : byte;
+            block[n] = n < wanted ? byte : 0;
+        }
+        memcpy(to, block, BLOCK);
+        for (int n = 0; n < BLOCK / 8; n++)
+            hash = (hash << 23 | hash >> 41) + to[n] * odd;
     }
     return (hash ^ hash >> 32) * odd;
 }
@@ -119,13 +116,13 @@ int64_t number_stretches(
     for (int64_t row = 0; row < count; row++) {
         numbers[row] = NONE;
         is_new[row] = 0;
-        if (starts[row] < 0 || ends[row] < starts[row] || ends[row] > size - 7)
+        if (starts[row] < 0 || ends[row] < starts[row] || ends[row] > size - BLOCK)
             continue;
-        int64_t length = ends[row] - starts[row], needed = WORDS + (length + 7) / 8;
+        int64_t length = ends[row] - starts[row], needed = WORDS + (length + BLOCK - 1) / BLOCK * (BLOCK / 8);
         if (FIRST_ENTRY + needed > room || (int64_t)pool[USED] > room - FIRST_ENTRY - needed)
             return row;
         uint64_t *draft = pool + FIRST_ENTRY + pool[USED];
-        draft[HASH] = copy_words(text + starts[row], length, any_digits != 0, draft + WORDS);
+        draft[HASH] = copy_blocks(text + starts[row], length, any_digits != 0, draft + WORDS);
         draft[LENGTH] = (uint64_t)length;
 
         uint64_t *bucket = pool + BUCKETS + (draft[HASH] >> (64 - BUCKET_BITS)), at = *bucket;
