@@ -40,7 +40,8 @@ def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
         return np.zeros(len(times), np.int64)
     begun = counts_before(start, times, "right")
     total, until = prepended(0, (end - start).cumsum()), prepended(_DAWN, end)
-    covered: Ints = total[begun] - np.maximum(until[begun] - times, 0)
+    covered = np.minimum(until.take(begun), times)
+    covered += (total - until).take(begun)
     return covered
 
 

@@ -30,6 +30,8 @@ def short_frame(name: pl.Expr) -> pl.Expr:
 
 def short_frames(names: pl.Series) -> pl.Series:
     """Likewise for a long column, in which each name is shortened once."""
+    if not names.count():
+        return names
     coded = Coded.of(names)
     short = coded.names.to_frame("name").select(short_frame(pl.col("name")).cast(pl.Categorical))
     return short.to_series()[positions(coded.index)].alias(names.name)

@@ -119,6 +119,8 @@ class Case:
         else:
             taken = ns * part
         taken = np.where(matching, taken, 0)
+        if taken[taken > 0].sum() < _WORTH_SAYING_IN_OUTLIERS * self.basis:  # the lowest bar
+            return None
         claim = Claim(kept(added(self._unclaimed, ns=taken), taken > 0))
         if not claim.ns or not self._matters(claim):
             return None

@@ -80,7 +80,8 @@ class Events(Struct, frozen=True):
 
     def on_threads(self, threads: list[int]) -> Self:
         spans, calls = (
-            kept(one, np.isin(ints(one, "thread"), threads)) for one in (self.spans, self.calls)
+            kept(one, np.isin(ints(one, "thread"), threads, kind="sort"))
+            for one in (self.spans, self.calls)
         )
         return replace(self, spans=spans, calls=calls)
 

@@ -118,8 +118,13 @@ def _with_comms(gpu_ops: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
         .select("external_id", *COMMS_COLUMNS)
         .unique("external_id", keep="first")
     )
-    found = looked_up(gpu_ops, "external_id", stated)
-    return added(gpu_ops, **{one: first_known(gpu_ops[one], found[one]) for one in COMMS_COLUMNS})
+    own = gpu_ops["external_id", *COMMS_COLUMNS]
+    own = kept(own, np.isin(ints(own, "external_id"), ints(stated, "external_id")))
+    lacking = [one for one in COMMS_COLUMNS if own[one].has_nulls() and stated[one].count()]
+    if not lacking:
+        return gpu_ops
+    found = looked_up(gpu_ops, "external_id", stated["external_id", *lacking])
+    return added(gpu_ops, **{one: first_known(gpu_ops[one], found[one]) for one in lacking})
 
 
 def _with_costs(
