@@ -26,7 +26,8 @@ int64_t innermost(
 {
     int64_t changes = 0, owner = NONE;
     for (int64_t span = 0; span <= count; span++) {
-        while (owner != NONE && changes < 2 * count && (span == count || end[owner] < start[span])) {
+        while (owner != NONE && changes < 2 * count &&
+               (span == count || end[owner] < start[span])) {
             times[changes] = end[owner];
             owner = owners[changes] = still_open(end, around, around[owner], end[owner]);
             changes++;

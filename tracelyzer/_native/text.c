@@ -85,7 +85,8 @@ void read_numbers(
    the entries. Each of those is a header, and its stretch padded with zeros. */
 enum { USED, ENTRIES, BUCKETS };
 enum { EARLIER, HASH, LENGTH, NUMBER, WORDS };
-enum { BLOCK = 32, BUCKET_BITS = 14, LONGEST_CHAIN = 64, FIRST_ENTRY = BUCKETS + (1 << BUCKET_BITS) };
+enum { BLOCK = 32, BUCKET_BITS = 14, LONGEST_CHAIN = 64 };
+enum { FIRST_ENTRY = BUCKETS + (1 << BUCKET_BITS) };
 
 /* Copies a stretch, of which a block more may be read, in whole blocks. Returns its hash. */
 static uint64_t copy_blocks(const uint8_t *from, int64_t length, int any_digits, uint64_t *to)
@@ -118,7 +119,8 @@ int64_t number_stretches(
         is_new[row] = 0;
         if (starts[row] < 0 || ends[row] < starts[row] || ends[row] > size - BLOCK)
             continue;
-        int64_t length = ends[row] - starts[row], needed = WORDS + (length + BLOCK - 1) / BLOCK * (BLOCK / 8);
+        int64_t length = ends[row] - starts[row];
+        int64_t needed = WORDS + (length + BLOCK - 1) / BLOCK * (BLOCK / 8);
         if (FIRST_ENTRY + needed > room || (int64_t)pool[USED] > room - FIRST_ENTRY - needed)
             return row;
         uint64_t *draft = pool + FIRST_ENTRY + pool[USED];

@@ -41,7 +41,8 @@ int64_t over(
 {
     int64_t upper = 0, lower = 0, above = NONE, below = NONE, count = 0;
     while (upper < uppers || lower < lowers) {
-        int is_upper = lower == lowers || (upper < uppers && upper_times[upper] < lower_times[lower]);
+        int is_upper =
+            lower == lowers || (upper < uppers && upper_times[upper] < lower_times[lower]);
         int64_t time = is_upper ? upper_times[upper] : lower_times[lower];
         while (upper < uppers && upper_times[upper] == time)
             above = upper_values[upper++];
