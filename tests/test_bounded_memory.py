@@ -18,6 +18,7 @@ from tracelyzer._importers.kineto import sharing
 from tracelyzer._importers.kineto.events import EventColumns
 from tracelyzer._importers.nsight import fetching
 from tracelyzer._process import host, lanes, store
+from tracelyzer._ranks import blame
 from tracelyzer._workers import Workers
 
 BASE = Scenario(tp=2, steps=12)
@@ -34,6 +35,7 @@ def test_small_blocks_on_disk_give_the_same_result(folder, monkeypatch):
     whole = analyze(folder)
     monkeypatch.setattr(store, "BLOCK_ROWS", 297)
     monkeypatch.setattr(lanes, "PIECES_A_PART", 331)
+    monkeypatch.setattr(blame, "_WAITS_AT_ONCE", 37)
     monkeypatch.setattr(_pipeline, "IN_MEMORY_BYTES", 0)
     assert analyze(folder) == whole
 

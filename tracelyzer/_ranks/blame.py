@@ -26,6 +26,8 @@ _NOT_ITS_DOING = [
 ]
 _LONGEST_CHAIN = 64
 """How many ranks in a row can pass the blame on."""
+_WAITS_AT_ONCE = 4096
+"""So that their tables stay in the processor's cache."""
 
 
 class Blame(Struct, frozen=True):
@@ -64,9 +66,13 @@ def assign_blame(
     high = np.searchsorted(position[rows], position[late])
     chain = _Chain(tally.wait[rows], np.minimum(np.searchsorted(position[rows], first), high), high)
 
-    mine, theirs = _elapsed(marks, rows, since), _elapsed(marks, late, late_since)
-    theirs[:, -1] = np.minimum(theirs[:, -1], chain.upstream)
-    shares = _shares(mine, theirs, marks.codes)
+    shares = np.empty((len(rows), len(marks.codes)), order="F")
+    for begin in range(0, len(rows), _WAITS_AT_ONCE):
+        some = slice(begin, begin + _WAITS_AT_ONCE)
+        mine = _elapsed(marks, rows[some], since[some])
+        theirs = _elapsed(marks, late[some], late_since[some])
+        theirs[:, -1] = np.minimum(theirs[:, -1], chain.upstream[some])
+        shares[some] = _shares(mine, theirs, marks.codes)
     codes, direct = _as_causes(
         shares[:, :-1], marks.codes[:-1], waits.table["directed"].to_numpy()[rows]
     )
