@@ -72,7 +72,10 @@ def test_nothing_is_read_outside_the_text(first, second):
     assert (numbers[0] != NONE) == (0 <= first <= second <= len(text) - 32)
     digits, decimals = divmod(second, 4)
     fits = 0 < digits <= min(first, 16) and first + decimals < len(text)
-    assert repeats.numbers(text, one, other)[0].tolist() == [int("7" * digits) if fits else 0]
+    wholes, _ = repeats.numbers(text, one, np.array([0]), np.array([[[0, second]]]))
+    assert wholes.tolist() == [[int("7" * digits) if fits else NONE]]
+    wholes, _ = repeats.numbers(text, one, other, np.array([[[first, 4]]]))
+    assert wholes.tolist() == [[7 if second == 0 and 0 < 2 * first % 2**64 < len(text) else NONE]]
 
 
 @given(st.lists(st.tuples(WILD, WILD), min_size=1))
@@ -103,3 +106,15 @@ def test_a_failed_build_leaves_nothing(tmp_path, monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)
     assert building.build(tmp_path) is None
     assert not list(tmp_path.iterdir())
+
+
+@given(st.integers(32, 130), st.data(), st.booleans())
+def test_a_stretch_is_not_taken_for_the_one_that_was_guessed(length, data, any_digits):
+    """It has the length of the usual one, comes in its place, and differs in any one byte."""
+    usual, at = (b"a1" * length)[:length], data.draw(st.integers(0, length - 1))
+    odd = usual[:at] + (byte := data.draw(st.sampled_from([b"7", b":", b"/"]))) + usual[at + 1 :]
+    starts = length * np.arange(5)
+    text = usual * 3 + odd + usual + PADDING
+    numbers, _ = repeats.CompiledRepeats(any_digits).number(text, starts, starts + length)
+    is_alike = any_digits and byte == b"7" and at % 2
+    assert numbers.tolist() == [0, 0, 0, 0 if is_alike else 1, 0]

@@ -15,7 +15,7 @@ from tests.rewriting import read_text, text_of
 from tests.simulator import Scenario, simulate
 from tracelyzer import TraceError
 from tracelyzer._importers import repeats
-from tracelyzer._importers.kineto import skimming
+from tracelyzer._importers.kineto import events, skimming
 from tracelyzer._importers.kineto.events import EventColumns
 
 pytestmark = pytest.mark.usefixtures("either_loops")
@@ -133,7 +133,21 @@ def test_digits_spell_their_number(words):
         whole, _, decimals = word.partition(b".")
         ends.append(len(text) + len(whole))
         shapes.append(repeats.shape_of(len(whole), len(decimals)))
-        expected.append((int(whole), float(b"0.%b0" % decimals)))
+        value = int(whole) + float(b"0.%b0" % decimals)
+        expected.append((int(whole), -1 if re.match(rb"0\d", whole) else value))
         text += word + b",9:"
-    found = repeats.numbers(text + bytes(8), np.array(ends), np.array(shapes))
-    assert list(zip(*found, strict=True)) == expected
+    places = np.array([[(0, shape), (0, 0)] for shape in shapes])
+    starts, forms = np.array([*ends, 0]), np.array([*range(len(words)), -1])
+    wholes, values = repeats.numbers(text + bytes(8), starts, forms, places)
+    assert list(zip(wholes[0, :-1], values[0, :-1], strict=True)) == expected
+    assert {*wholes[1], wholes[0, -1]} == {-1}
+    assert np.isnan([*values[1], values[0, -1]]).all()
+
+
+@given(st.lists(st.floats() | st.integers(-(10**6), 10**6).map(lambda n: n / 2000)))
+def test_microseconds_become_the_nearest_nanoseconds(times):
+    expected = [
+        1000 * int(one) + round((one - int(one)) * 1000) if abs(one) < 2.3e15 else -1
+        for one in times
+    ]
+    assert events._nanoseconds(np.array(times, float)).tolist() == expected

@@ -32,6 +32,8 @@ _DIGIT_MASKS = np.array(
         for decimals in range(MOST_DECIMALS + 1)
     ]
 )
+_LEAST = np.repeat([0, 0, *10 ** np.arange(1, MOST_DIGITS)], MOST_DECIMALS + 1)
+"""That a number of each shape may be, without a leading zero."""
 _MOST_MARKS = 1 << 17
 _FIRST_POOL_WORDS = 1 << 17
 _SLAB_BYTES = 1 << 19
@@ -97,16 +99,33 @@ def _find_by_pairs(text: bytes, start: int, end: int, mark: bytes) -> Ints:
     return places
 
 
-def numbers(text: bytes, ends: Ints, shapes: Ints) -> tuple[Ints, Floats]:
-    """The whole part that lies before each end, and the fraction after it. No digits spell 0.
+def numbers(text: bytes, starts: Ints, forms: Ints, places: Ints) -> tuple[Ints, Floats]:
+    """The whole parts and the values of the numbers in some stretches, in a row for each number.
 
-    A shape is what `shape_of` gives.
+    `places[form, number]` has its end within the stretch, and what `shape_of` gives. Without
+    digits, or for the form NONE, they are NONE and NaN. A leading zero makes the value negative.
     """
     if _native.library:
-        whole, rest = np.empty(len(ends), np.int64), np.empty(len(ends))
-        places = packed(ends), packed(shapes), len(ends)
-        _native.call("read_numbers", text, len(text), *places, whole, rest)
-        return whole, rest
+        size = places.shape[1], len(starts)
+        wholes: Ints = np.empty(size, np.int64)
+        values: Floats = np.empty(size)
+        stretches = packed(starts), packed(forms), len(starts)
+        known = packed(places), *places.shape[:2]
+        _native.call("read_numbers", text, len(text), *stretches, *known, wholes, values)
+        return wholes, values
+    ends, shapes = places.T.take(forms, axis=2)
+    shapes *= forms != NONE
+    wholes, values = _read(text, (ends + starts).ravel(), shapes.ravel())
+    wholes, values = wholes.reshape(ends.shape), values.reshape(ends.shape)
+    values += wholes
+    values[wholes < _LEAST[shapes]] = -1
+    absent = shapes == 0
+    wholes[absent], values[absent] = NONE, np.nan
+    return wholes, values
+
+
+def _read(text: bytes, ends: Ints, shapes: Ints) -> tuple[Ints, Floats]:
+    """The whole part that lies before each end, and the fraction after it."""
     if ends.min(initial=MOST_DIGITS) < MOST_DIGITS:
         text, ends = bytes(MOST_DIGITS) + text, ends + MOST_DIGITS
     words = _rows(text, ends - MOST_DIGITS, MOST_DIGITS + 8).view("<u8")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tracelyzer._native.building import FOLDER, library_name
 
 _TYPES = {np.dtype(one) for one in (np.int64, np.uint64, np.float64, np.bool_)}
+_pointer_into: Any = (ctypes.c_char * 0).from_buffer
 
 
 def _load() -> ctypes.CDLL | None:
@@ -36,7 +37,10 @@ def packed(values: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
 
 def _converted(argument: bytes | int | NDArray[Any]) -> object:
     if isinstance(argument, np.ndarray):
-        assert argument.flags.c_contiguous
+        flags = argument.flags
+        assert flags.c_contiguous
         assert argument.dtype in _TYPES
+        if flags.writeable:  # several times quicker
+            return _pointer_into(argument)
         return ctypes.c_void_p(argument.ctypes.data)
     return argument if isinstance(argument, bytes) else ctypes.c_int64(argument)

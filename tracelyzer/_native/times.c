@@ -1,5 +1,6 @@
-/* Times in order. Any others are safe too, but give nonsense. */
+/* Times. Where they should be in order, any others are safe too, but give nonsense. */
 
+#include <math.h>
 #include <stdint.h>
 
 #define NONE (-1)
@@ -53,4 +54,26 @@ int64_t over(
         count += !count || values[count] != values[count - 1];
     }
     return count;
+}
+
+/* To the nearest, and to the even one from a half. */
+static int64_t rounded(double number)
+{
+    int64_t whole = (int64_t)number;
+    double rest = fabs(number - (double)whole);
+    int64_t further = (rest > 0.5) | ((rest == 0.5) & whole);
+    return number < 0 ? whole - further : whole + further;
+}
+
+/* Nanoseconds, or NONE for NaN and for microseconds as far from zero as `limit`, below 9e15. */
+void nanoseconds(const double *microseconds, int64_t count, int64_t limit, int64_t *exact)
+{
+    for (int64_t row = 0; row < count; row++) {
+        double time = microseconds[row];
+        exact[row] = NONE;
+        if (fabs(time) < (double)limit) {
+            int64_t whole = (int64_t)time;
+            exact[row] = 1000 * whole + rounded((time - (double)whole) * 1000);
+        }
+    }
 }

@@ -9,10 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from tracelyzer import _native
 from tracelyzer._arrays import NONE, Floats, Ints
 from tracelyzer._frames import conform
 from tracelyzer._importers.kineto.arguments import Columns, Fields, Table
-from tracelyzer._importers.kineto.signatures import Event, Role, Signature, Signatures
+from tracelyzer._importers.kineto.signatures import (
+    SIGNATURE_FIELDS,
+    Event,
+    Role,
+    Signature,
+    Signatures,
+)
 from tracelyzer._importers.kineto.skimming import Skimmed, Skimmer
 
 _COMMS: Fields = {
@@ -50,7 +57,7 @@ _MEMORY: Fields = {
     "reserved_bytes": ("Total Reserved", int),
 }
 _PROCESS_NAME: Fields = {"label": ("name", str), "rank": ("rank", int)}
-_MAX_MICROSECONDS = 2.3e15  # the year 2042; with a base time added it still fits int64
+_MAX_MICROSECONDS = 23 * 10**14  # the year 2042; with a base time added it still fits int64
 _SPANS = [Role.ANNOTATION, Role.OPERATOR, Role.COMMS_OPERATOR, Role.SHAPED_OPERATOR, Role.PYTHON]
 _TABLES: dict[str, tuple[list[Role], Fields]] = {
     "spans": ([*_SPANS, Role.PROFILER], {}),
@@ -106,7 +113,7 @@ class EventColumns:
 
     def _add(self, events: list[Event] | Skimmed, signature: Ints, ts: Floats, dur: Floats) -> None:
         columns = self._columns(signature, ts, dur)
-        role = np.array(self._signatures.roles, np.uint8)[signature].astype(np.int64)
+        role = np.array(self._signatures.roles, np.int64)[signature]
         counts = np.bincount(role, minlength=len(self.role_counts))
         self.role_counts += counts
         for number in np.flatnonzero(_TAKES @ counts).tolist():
@@ -153,7 +160,7 @@ class EventColumns:
 
     def signatures(self) -> pl.DataFrame:
         types = [pl.UInt8, pl.String, pl.String, pl.String, pl.Int8]
-        schema = dict(zip(Signature._fields, types, strict=True))
+        schema = dict(zip(SIGNATURE_FIELDS, types, strict=True))
         columns = list(zip(*self._signatures.numbers, strict=True)) or [()] * len(schema)
         return pl.DataFrame(dict(zip(schema, columns, strict=True)), schema)
 
@@ -164,9 +171,13 @@ def _floats(times: list[float | None]) -> Floats:
 
 def _nanoseconds(microseconds: Floats) -> Ints:
     """Whole and fraction apart: float64 is too coarse for times since 1970."""
+    if _native.library:
+        exact = np.empty(len(microseconds), np.int64)
+        _native.call("nanoseconds", microseconds, len(exact), _MAX_MICROSECONDS, exact)
+        return exact
     unusable = np.flatnonzero(~(np.abs(microseconds) < _MAX_MICROSECONDS))
     microseconds[unusable] = 0
     whole = microseconds.astype(np.int64)
-    exact: Ints = whole * 1000 + np.rint((microseconds - whole) * 1000).astype(np.int64)
+    exact = whole * 1000 + np.rint((microseconds - whole) * 1000).astype(np.int64)
     exact[unusable] = NONE
     return exact

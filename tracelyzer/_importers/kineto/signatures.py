@@ -3,7 +3,6 @@
 import re
 from enum import IntEnum, auto
 from functools import lru_cache
-from typing import NamedTuple
 
 import msgspec
 
@@ -78,15 +77,9 @@ _SPELLINGS_KEPT = 100_000
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
-class Signature(NamedTuple):
-    role: int
-    name: str
-    pid: str
-    tid: str
-    edge: int
-    """1 for an event that begins a span, -1 for one that ends it, else 0."""
-
-
+Signature = tuple[int, str, str, str, int]
+SIGNATURE_FIELDS = ["role", "name", "pid", "tid", "edge"]
+"""The edge is 1 for an event that begins a span, -1 for one that ends it, else 0."""
 _Spelling = tuple[str, str | None, Id, Id, Id]
 
 
@@ -104,23 +97,19 @@ class Signatures(dict[_Spelling, int]):
         phase, category, raw_name, pid, tid = spelling
         if phase in FLOWS:
             category = raw_name = pid = tid = None
-        role, name = _described(
-            phase, category, _bare(str(raw_name or "")), None if category else pid
-        )
-        edge = _EDGES.get(phase, 0)
-        number = self[spelling] = self.number(Signature(role, name, _id(pid), _id(tid), edge))
+        name = str(raw_name or "")
+        name = _ADDRESS.sub("", name) if " at 0x" in name else name
+        role, name = _described(phase, category, name, None if category else pid)
+        signature = role, name, _id(pid), _id(tid), _EDGES.get(phase, 0)
+        number = self[spelling] = self.number(signature)
         return number
 
     def number(self, signature: Signature) -> int:
         number = self.numbers.setdefault(signature, len(self.numbers))
         if number == len(self.roles):
-            self.roles.append(signature.role)
-            self.is_edge.append(bool(signature.edge))
+            self.roles.append(signature[0])
+            self.is_edge.append(bool(signature[-1]))
         return number
-
-
-def _bare(name: str) -> str:
-    return _ADDRESS.sub("", name) if " at 0x" in name else name
 
 
 @lru_cache(maxsize=1 << 14)

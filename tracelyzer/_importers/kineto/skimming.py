@@ -6,6 +6,7 @@ shows where the numbers stand. Skimming stops at any other event, and leaves it 
 """
 
 import re
+from array import array
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -35,8 +36,6 @@ _TAIL = re.compile(
 )
 _NUMBER = re.compile(rb'"(%b)": ?%b\s*+[,}]' % ("|".join(NUMBERS).encode(), _WHOLE))
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_LEAST = np.repeat([0, 0, *10 ** np.arange(1, repeats.MOST_DIGITS)], repeats.MOST_DECIMALS + 1)
-"""That a number of each shape may be: JSON allows no leading zero."""
 
 # A tail's layout has its kind, the edges of its arguments, and then each number's end and shape.
 _ARGS, _TS, _DUR, _FIRST_NUMBER = 1, 3, 5, 7
@@ -76,18 +75,15 @@ class Skimmed(Struct, frozen=True):
 
     def numbers(self, key: str, rows: Ints) -> Ints:
         """An argument of events that are not rich, or NONE."""
-        place, shapes = _FIRST_NUMBER + 2 * NUMBERS.index(key), self._shapes[rows]
-        ends, forms = (
-            self._tails[rows] + self._layouts[place][shapes],
-            self._layouts[place + 1][shapes],
-        )
-        if not forms.any():
-            return np.full(len(rows), NONE)
-        return np.where(forms > 0, repeats.numbers(self._text, ends, forms)[0], NONE)
+        places = _places(self._layouts, _FIRST_NUMBER + 2 * NUMBERS.index(key), 1)
+        wholes: Ints = repeats.numbers(self._text, self._tails[rows], self._shapes[rows], places)[
+            0
+        ][0]
+        return wholes
 
     def arguments(self, rows: Ints) -> list[bytes]:
         """Of rich events."""
-        start, end = self._tails[rows] + self._layouts[_ARGS : _ARGS + 2, self._shapes[rows]]
+        start, end = self._tails[rows] + self._layouts[self._shapes[rows], _ARGS : _ARGS + 2].T
         return list(map(self._text.__getitem__, map(slice, start.tolist(), end.tolist())))
 
 
@@ -103,7 +99,7 @@ class Skimmer:
         # The last entry of each is for NONE.
         self._is_sound = np.zeros(1, np.bool_)
         self._numbers = np.full(1, NONE)
-        self._layouts = np.full((_LAYOUT, 1), _OTHER)
+        self._layouts = np.full((1, _LAYOUT), _OTHER)
 
     def skim(self, text: bytes, start: int, end: int) -> tuple[Skimmed | None, bool]:
         """As many events as it can from `start`, and whether an odd one stopped it."""
@@ -128,10 +124,10 @@ class Skimmer:
         heads = np.full(count, NONE)
         heads[headed] = self._head_numbers(text, starts[headed], times[headed] + len(_TIME))
         shapes = self._shapes(text, tails, ends)
-        kinds = self._layouts[0][shapes]
+        kinds = self._layouts[:, 0][shapes]
         sound = np.where(is_flow, kinds == _FLOW, self._is_sound[heads] & (kinds >= _PLAIN))
-        (ts, dur), spelt = self._times(text, tails, shapes, headed)
-        sound[headed[~spelt]] = False
+        ts, dur = repeats.numbers(text, tails, shapes, _places(self._layouts, _TS, 2))[1]
+        sound &= ~((ts < 0) | (dur < 0))  # JSON allows no leading zero
         if not (count := _leading(sound)):
             return None, True
         size, signature = int(ends[count - 1]) - start, self._signature(heads[:count])
@@ -153,35 +149,36 @@ class Skimmer:
     def _shapes(self, text: bytes, starts: Ints, ends: Ints) -> Ints:
         numbers, new = self._tails.number(text, starts, ends)
         if new:
-            layouts = (_layout(one.translate(_ONES), self._rich) for one in new)
-            more = np.array([*layouts, [_OTHER] * _LAYOUT]).T
-            self._layouts = np.concatenate([self._layouts[:, :-1], more], axis=1)
+            layouts = b"".join([_layout(one.translate(_ONES), self._rich) for one in new])
+            more = np.frombuffer(layouts, np.int64).reshape(-1, _LAYOUT)
+            self._layouts = np.concatenate([self._layouts[:-1], more, self._layouts[-1:]])
         return numbers
-
-    def _times(self, text: bytes, tails: Ints, shapes: Ints, rows: Ints) -> tuple[Floats, Bools]:
-        """Each start and length, to the decoder's nanosecond; and if the rows' are well spelt."""
-        layouts = self._layouts[_TS:_FIRST_NUMBER].T.take(shapes[rows], axis=0)
-        ends, forms = (layouts[:, ::2] + tails[rows, None]).ravel(), layouts[:, 1::2].ravel()
-        whole, fraction = repeats.numbers(text, ends, forms)
-        fraction += whole
-        fraction[(forms == 0).nonzero()[0]] = np.nan
-        times, spelt = np.full((2, len(tails)), np.nan), whole >= _LEAST[forms]
-        times[0, rows], times[1, rows] = fraction[::2], fraction[1::2]
-        return times, spelt[::2] & spelt[1::2]
 
     def _signature(self, heads: Ints) -> Ints:
         """Signatures are numbered in the order in which they first occur. NONE is a flow."""
         numbers, known = self._numbers, self._signatures
-        for head in dict.fromkeys(heads[numbers[heads] == NONE].tolist()):
+        if not len(rows := ((found := numbers[heads]) == NONE).nonzero()[0]):
+            return found
+        first = np.full(len(numbers), len(heads))
+        np.minimum.at(first, heads[rows], rows)
+        for head in heads[np.sort(first[first < len(heads)])].tolist():
             one = self._spellings[head] if head != NONE else None
             one = one or _Head(FLOWS[0], 0)
             numbers[head] = known[one.ph, one.cat, one.name, one.pid, one.tid]
         return numbers[heads]
 
 
+def _places(layouts: Ints, first: int, count: int) -> Ints:
+    return layouts[:, first : first + 2 * count].reshape(-1, count, 2)
+
+
 @lru_cache(maxsize=_LAYOUTS_KEPT)
-def _layout(tail: bytes, rich: frozenset[str]) -> list[int]:
-    """The ranks of a job have the same tails."""
+def _layout(tail: bytes, rich: frozenset[str]) -> bytes:
+    """As int64. The ranks of a job have the same tails."""
+    return array("q", _laid_out(tail, rich)).tobytes()
+
+
+def _laid_out(tail: bytes, rich: frozenset[str]) -> list[int]:
     layout = [_OTHER] * _LAYOUT
     try:
         if tail.startswith(b"{"):
