@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache, reduce
+from itertools import starmap
 from operator import or_
 from typing import Any, Self
 
@@ -19,6 +20,12 @@ _NULL, _NONE, _FALSE = pl.Series([None]), pl.Series([NONE]), pl.Series([False])
 def nulls(name: str, dtype: pl.DataType, length: int) -> pl.Series:
     """They take no memory."""
     return _NULL.cast(dtype).new_from_index(0, length).alias(name)
+
+
+def table_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Of one column or more, with names. It is a few times quicker than pl.DataFrame."""
+    first, *others = columns
+    return first.to_frame().hstack(others, in_place=True)
 
 
 def nullable(name: str, values: Ints) -> pl.Series:
@@ -49,7 +56,7 @@ def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
             return nulls(name, dtype, len(table))
         return column if column.dtype == dtype else column.cast(dtype)
 
-    return pl.DataFrame([converted(name, dtype) for name, dtype in schema.items()])
+    return table_of(converted(name, dtype) for name, dtype in schema.items())
 
 
 def ints(table: pl.DataFrame, column: str) -> Ints:
@@ -81,9 +88,11 @@ def looked_up(table: pl.DataFrame, key: str, facts: pl.DataFrame) -> pl.DataFram
 
 
 def with_null_row(table: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame(
-        [one.clone().append(nulls("", one.dtype, 1)) for one in table.get_columns()]
-    ).rechunk()
+    return table_of(map(_with_null, table.get_columns()))
+
+
+def _with_null(column: pl.Series) -> pl.Series:
+    return column.clone().append(_NULL.cast(column.dtype)).rechunk()
 
 
 def _places(wanted: pl.Series, known: pl.Series) -> NDArray[np.uint32] | None:
@@ -129,7 +138,12 @@ def flags(table: pl.DataFrame, column: str) -> Bools:
 def is_in(table: pl.DataFrame, column: str, *labels: str) -> Bools:
     if (values := table.get_column(column)).null_count() == len(table):
         return np.zeros(len(table), np.bool_)
-    return _flags(reduce(or_, (values == one for one in labels)))
+    return _flags(reduce(or_, (values == _label(one) for one in labels)))
+
+
+@cache
+def _label(text: str) -> pl.Series:
+    return pl.Series([text])
 
 
 def codes(table: pl.DataFrame, column: str) -> Ints:
@@ -159,7 +173,7 @@ def taken(table: pl.DataFrame, rows: NDArray[np.integer[Any]]) -> pl.DataFrame:
             return column.new_from_index(0, len(places))
         return column[places]
 
-    return pl.DataFrame(list(map(of, table.get_columns())))
+    return table_of(map(of, table.get_columns()))
 
 
 def kept(table: pl.DataFrame, chosen: Bools) -> pl.DataFrame:
@@ -171,28 +185,26 @@ def kept(table: pl.DataFrame, chosen: Bools) -> pl.DataFrame:
     if chosen[(first := int(chosen.argmax())) : first + count].all() and 2 * count > len(table):
         return table.slice(first, count)  # a small slice would keep much memory from being freed
     mask = pl.Series(chosen)
-    return pl.DataFrame([column.filter(mask) for column in table.get_columns()])
+    return table_of(column.filter(mask) for column in table.get_columns())
 
 
 def added(table: pl.DataFrame, **columns: pl.Series | NDArray[Any]) -> pl.DataFrame:
     """Like with_columns."""
     table, present = table.clone(), table.columns
     for name, values in columns.items():
-        column = values.alias(name) if isinstance(values, pl.Series) else pl.Series(name, values)
         if name in present:
-            table.replace_column(present.index(name), column)
+            table.replace_column(present.index(name), _column(name, values))
         else:
-            table.hstack([column], in_place=True)
+            table.hstack([_column(name, values)], in_place=True)
     return table
 
 
 def frame(**columns: pl.Series | NDArray[Any]) -> pl.DataFrame:
-    return pl.DataFrame(
-        [
-            values.alias(name) if isinstance(values, pl.Series) else pl.Series(name, values)
-            for name, values in columns.items()
-        ]
-    )
+    return table_of(starmap(_column, columns.items()))
+
+
+def _column(name: str, values: pl.Series | NDArray[Any]) -> pl.Series:
+    return values.alias(name) if isinstance(values, pl.Series) else pl.Series(name, values)
 
 
 def without(table: pl.DataFrame, *columns: str) -> pl.DataFrame:
@@ -227,7 +239,7 @@ class Coded(Struct, frozen=True):
         places = np.full(numbers.max(initial=NONE) + 2, NONE)
         places[numbers] = np.arange(len(numbers))
         present = (places[:-1] != NONE).nonzero()[0]
-        names = column[positions(places[present])].append(nulls("", column.dtype, 1)).rechunk()
+        names = _with_null(column[positions(places[present])])
         places[present], places[NONE] = np.arange(len(present)), len(present)
         return cls(names, np.append(present, NONE), places[numbers])
 

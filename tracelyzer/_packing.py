@@ -9,6 +9,7 @@ from tracelyzer._result import Packed
 
 _LEVEL = 1
 """ISA-L is quicker still, but its bytes for the same data can differ from thread to thread."""
+_ZLIB_HEADER = b"\x78\x01"
 EVENT_COLUMNS = ["gap", "duration", "label", "style", "link"]
 COLLECTIVE_COLUMNS = [
     *("event", "instance", "members", "complete"),
@@ -16,14 +17,28 @@ COLLECTIVE_COLUMNS = [
 ]
 
 
-def pack(columns: list[Ints]) -> Packed:
+def pack(columns: list[Ints], times: int = 0) -> Packed:
+    """So many of the first columns are times. They never recur, so no repeats are sought there."""
     planes = []
     for column in columns:
-        unsigned = ((column << 1) ^ (column >> 63)).astype("<u8")
+        unsigned = ((column << 1) ^ (column >> 63)).astype("<i8", copy=False).view("<u8")
         width = (int(unsigned.max(initial=0)).bit_length() + 7) // 8
         planes.append(unsigned.view(np.uint8).reshape(-1, 8)[:, :width].T)
-    data = zlib.compress(b"".join(plane.tobytes() for plane in planes), _LEVEL)
-    return Packed(len(columns[0]), [len(plane) for plane in planes], data)
+    noise, rest = (
+        b"".join(one.tobytes() for one in some) for some in (planes[:times], planes[times:])
+    )
+    data = [
+        _ZLIB_HEADER,
+        _deflated(noise, zlib.Z_RLE, zlib.Z_SYNC_FLUSH),
+        _deflated(rest, zlib.Z_DEFAULT_STRATEGY, zlib.Z_FINISH),
+        zlib.adler32(rest, zlib.adler32(noise)).to_bytes(4),
+    ]
+    return Packed(len(columns[0]), [len(plane) for plane in planes], b"".join(data))
+
+
+def _deflated(data: bytes, strategy: int, ending: int) -> bytes:
+    deflater = zlib.compressobj(_LEVEL, wbits=-zlib.MAX_WBITS, strategy=strategy)
+    return deflater.compress(data) + deflater.flush(ending)
 
 
 def unpack(packed: Packed) -> list[Ints]:

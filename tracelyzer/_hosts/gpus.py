@@ -2,7 +2,7 @@
 
 from collections import Counter
 from itertools import groupby
-from statistics import fmean
+from math import fsum
 
 from msgspec import Struct
 
@@ -44,7 +44,7 @@ def _summed(samples: list[GpuSample]) -> GpuLoad:
     throttles = Counter(why for one in samples for why in one.throttles)
     return GpuLoad(
         samples[0].pci_address,
-        round(fmean(used) / 100, 3) if used else None,
+        round(fsum(used) / len(used) / 100, 3) if used else None,
         sorted(used)[-1 - len(used) // 10] / 100 if used else 0,
         _swing(used),
         round(min(max(memory), 1), 3) if memory else None,

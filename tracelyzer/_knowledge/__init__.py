@@ -1,18 +1,25 @@
 """What we know about engines, kernels, host functions, causes and GPUs, from the TOML files."""
 
 import re
-import tomllib
 from collections.abc import Sequence
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from tracelyzer._caching import keep, recall
 from tracelyzer._knowledge.rules import Rules
+
+_FOLDER = Path(__file__).parent
 
 
 def _load(name: str) -> dict[str, Any]:
-    return tomllib.loads(files(__name__).joinpath(name).read_text(encoding="utf-8"))
+    text = (_FOLDER / name).read_text(encoding="utf-8")
+    if (tables := recall(_FOLDER / name, text)) is None:
+        import tomllib
+
+        keep(_FOLDER / name, text, tables := tomllib.loads(text))
+    return dict(tables)
 
 
 class Cause(Struct, frozen=True):
@@ -33,7 +40,7 @@ class GpuModel(Struct, frozen=True):
 
 def _load_engines() -> dict[str, dict[str, Any]]:
     """By their files' names, in the order in which they are tried."""
-    names = sorted(one.name for one in files(__name__).joinpath("engines").iterdir())
+    names = sorted(one.name for one in (_FOLDER / "engines").iterdir())
     found = {one[:-5]: _load(f"engines/{one}") for one in names if one.endswith(".toml")}
     return dict(sorted(found.items(), key=lambda one: -one[1]["precedence"]))
 

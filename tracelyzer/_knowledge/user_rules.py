@@ -1,6 +1,5 @@
 """Reads and checks the file that --rules names."""
 
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,8 @@ from tracelyzer._knowledge.rules import UserRules, any_of
 
 
 def read_user_rules(path: Path) -> UserRules:
+    import tomllib
+
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

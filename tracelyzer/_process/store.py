@@ -13,7 +13,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tracelyzer._arrays import NONE
-from tracelyzer._frames import Coded, added, constant, frame, ints, joined, kept, nulls, without
+from tracelyzer._frames import (
+    Coded,
+    added,
+    constant,
+    frame,
+    ints,
+    joined,
+    kept,
+    nulls,
+    table_of,
+    without,
+)
 from tracelyzer._intervals import Track
 
 Table = Literal["gpu_ops", "calls", "spans", "counters", "ledger", "host_activity", "host_work"]
@@ -119,11 +130,9 @@ class Blocks:
             rows = block.rows(start, end, columns)
             if rows.columns != list(columns or blanks):
                 held = rows.to_dict()
-                rows = pl.DataFrame(
-                    [
-                        held[name] if name in held else nulls(name, blanks[name].dtype, len(rows))
-                        for name in columns or blanks
-                    ]
+                rows = table_of(
+                    held[name] if name in held else nulls(name, blanks[name].dtype, len(rows))
+                    for name in columns or blanks
                 )
             yield rows
         if not touching:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from statistics import fmean
+from math import fsum
 
 from tracelyzer import _text
 from tracelyzer._conclusions.hosts.joining import SampledHost
@@ -90,13 +90,12 @@ def low_use(host: SampledHost) -> Draft | None:
     load, gpus = host.load, gpus_in_use(host.load)
     used = [one.utilisation for one in gpus if one.utilisation is not None]
     blind = NO_DELAYS in load.unavailable
-    if not used or fmean(used) >= _LOW_USE or diagnose(load) != "fine" or host.episode or blind:
+    use = fsum(used) / max(len(used), 1)
+    if not used or use >= _LOW_USE or diagnose(load) != "fine" or host.episode or blind:
         return None
     if any(one.swing or one.peak >= _STEADY_PEAK for one in gpus):
         return None
-    fact = (
-        f"The GPUs are busy {_text.percent(fmean(used))} of the time, and no thread lacks a core."
-    )
+    fact = f"The GPUs are busy {_text.percent(use)} of the time, and no thread lacks a core."
     by_process: Counter[int] = Counter()  # the GIL holds a process's threads to one core in all
     for one in load.threads:
         by_process[one.last.pid] += round(100 * one.running)

@@ -98,7 +98,7 @@ class LanePacker:
         )
         start, end = self._ticks(start), self._ticks(end)
         link = np.diff(_links(lanes), prepend=0)
-        packed = pack([start - np.append(0, end)[:-1], end - start, label, style, link])
+        packed = pack([start - np.append(0, end)[:-1], end - start, label, style, link], times=2)
         described = [_result.Lane(kind, name, _size(table)) for kind, name, table in lanes]
         return described, packed, self._collectives(lanes)
 

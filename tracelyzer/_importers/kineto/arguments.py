@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from tracelyzer._arrays import Bools, Ints
-from tracelyzer._frames import joined, nullable, nulls
+from tracelyzer._frames import joined, nullable, nulls, table_of
 from tracelyzer._importers.json_repair import repaired_value
 from tracelyzer._importers.kineto.skimming import NUMBERS, Skimmed
 from tracelyzer._importers.numbers import integer
@@ -107,7 +107,7 @@ class Table:
             elif places is not None:
                 column = column[places]
             part.append(column.rechunk())
-        self._parts.append(pl.DataFrame(part))
+        self._parts.append(table_of(part))
         self._begin_part()
 
 
