@@ -10,6 +10,18 @@
 /* Compilers turn a loop over so many bytes into a few vector instructions. */
 enum { BLOCK = 32 };
 
+/* A piece of text outgrows the cache, so some lines of it are asked for early. That is safe for
+   any address. */
+enum { BYTES_AHEAD = 4096, ROWS_AHEAD = 16, LINE = 64 };
+
+static void fetch(const uint8_t *text, int64_t at, int lines)
+{
+#ifdef __GNUC__
+    for (int line = 0; line < lines; line++)
+        __builtin_prefetch((const void *)((uintptr_t)text + (uintptr_t)at + LINE * line));
+#endif
+}
+
 static uint64_t word_at(const uint8_t *bytes)
 {
     uint64_t word;
@@ -67,6 +79,7 @@ int64_t find_marks(
         if (at == NONE)
             break;
         places[count] = at;
+        fetch(text, at + BYTES_AHEAD, 3);
         at += count++ % 2 ? 4 : size;
     }
     return count;
@@ -97,6 +110,8 @@ void read_numbers(
     const int64_t *places, int64_t forms, int64_t numbers, int64_t *wholes, double *values)
 {
     for (int64_t row = 0; row < count; row++) {
+        if (row + ROWS_AHEAD < count)
+            fetch(text, starts[row + ROWS_AHEAD], 2);
         int is_known = (uint64_t)form_of[row] < (uint64_t)forms;
         for (int64_t number = 0; number < numbers; number++) {
             int64_t whole = NONE;
@@ -200,6 +215,8 @@ int64_t number_stretches(
         is_new[row] = 0;
         if (starts[row] < 0 || ends[row] < starts[row] || ends[row] > size - BLOCK)
             continue;
+        if (row + ROWS_AHEAD < count)
+            fetch(text, starts[row + ROWS_AHEAD], 4);
         const uint8_t *from = text + starts[row];
         int64_t length = ends[row] - starts[row];
         int64_t needed = WORDS + (length + BLOCK - 1) / BLOCK * (BLOCK / 8);
