@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.conftest import ROOT
-from tracelyzer import _arrays, _native, _stacks, analyze
+from tracelyzer import _arrays, _native, analyze
 from tracelyzer._arrays import NONE
 from tracelyzer._importers import repeats
+from tracelyzer._intervals import Track
 from tracelyzer._native import building
 
 pytestmark = pytest.mark.usefixtures("compiled_loops")
@@ -80,8 +81,10 @@ def test_nothing_is_read_outside_the_text(first, second):
 
 @given(st.lists(st.tuples(WILD, WILD), min_size=1))
 def test_spans_in_no_order_name_no_span_that_does_not_exist(spans):
-    _, owners = _stacks.innermost(*np.array(spans).T)
-    assert set(owners.tolist()) <= {NONE, *range(len(spans))}
+    for given_as in (spans, sorted(spans), sorted(spans, key=lambda one: (one[0], -one[1]))):
+        track = Track._compiled(*np.array(given_as).T, np.arange(len(spans)))
+        assert not track or set(track.values.tolist()) <= {NONE, *range(len(spans))}
+    assert track
 
 
 @given(st.lists(WILD), st.lists(WILD))

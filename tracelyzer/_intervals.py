@@ -20,6 +20,11 @@ def union(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     """Merge intervals into sorted, disjoint ones."""
     if not len(start):
         return start, end
+    if _native.library:
+        assert len(start) == len(end)
+        both = np.empty((2, len(start)), np.int64)
+        if (count := _native.call("merge", packed(start), packed(end), len(start), *both)) != NONE:
+            return both[0, :count].copy(), both[1, :count].copy()
     if (start[1:] < start[:-1]).any():
         order = np.argsort(start, kind="stable")
         start, end = start[order], end[order]
@@ -69,6 +74,8 @@ class Track(Struct, frozen=True):
         """Where intervals overlap, the one that began last wins: in a stack, the innermost."""
         if not len(start):
             return cls.constant(NONE)
+        if not isinstance(value, int) and (track := cls._compiled(start, end, value)):
+            return track
         if not (lasting := end > start).all():
             rows = lasting.nonzero()[0]
             return cls.of(start[rows], end[rows], value if isinstance(value, int) else value[rows])
@@ -84,9 +91,24 @@ class Track(Struct, frozen=True):
             return cls.compact(times[lasts], values[lasts])
         if (order := outermost_first(start, end)) is not None:
             start, end, value = start[order], end[order], value[order]
+            if track := cls._compiled(start, end, value):
+                return track
         times, owner = innermost(start, end)
         shown = np.concatenate((value, (NONE,)))[owner]
         return cls.compact(prepended(_DAWN, times), prepended(NONE, shown))
+
+    @classmethod
+    def _compiled(cls, start: Ints, end: Ints, value: Ints) -> Self | None:
+        """Only for intervals in order."""
+        if not _native.library:
+            return None
+        assert len(start) == len(end) == len(value)
+        spans = packed(start), packed(end), packed(value), len(start), np.empty(len(end), np.int64)
+        changes = np.empty((2, 2 * len(start) + 1), np.int64)
+        changes[:, 0] = _DAWN, NONE
+        if (count := _native.call("innermost", *spans, *changes)) == NONE:
+            return None
+        return cls(changes[0, :count].copy(), changes[1, :count].copy())
 
     @classmethod
     def in_turn(cls, tracks: list[Self]) -> Self:

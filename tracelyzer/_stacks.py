@@ -42,12 +42,6 @@ def nested_ends(start: Ints, end: Ints) -> Ints:
 
 def innermost(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     """For spans in order, and not empty: some times, and the latest span open from each on."""
-    if _native.library:
-        start, end = packed(start), packed(end)
-        times, owner = np.empty((2, 2 * len(start)), np.int64)
-        around = enclosing(start, end)
-        count = _native.call("innermost", start, end, around, len(start), times, owner)
-        return times[:count], owner[:count]
     times, outlives = distinct(start, end), _previous_greater(end)
     owner = counts_before(start, times, "right") - 1
     closed = np.flatnonzero((owner != NONE) & (end[owner] <= times))

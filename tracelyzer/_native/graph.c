@@ -43,3 +43,31 @@ void solve(
         times[node] = latest;
     }
 }
+
+/* Each node's depth below the origin, which is node `count`. `level` begins as zeros, `waiting` has
+   the number of edges into each node, and `ready` has room for every node. */
+void find_levels(
+    const int64_t *first, const int64_t *heads, const int64_t *before, const int64_t *by_time,
+    int64_t count, int64_t *waiting, int64_t *ready, int64_t *level)
+{
+    int64_t held = 0;
+    ready[held++] = count;
+    for (int64_t turn = 0; turn <= count; turn++) {
+        int64_t earliest = turn ? by_time[turn - 1] : count;
+        while (held || waiting[earliest] > 0) {
+            int64_t node = held ? ready[--held] : earliest;
+            while (waiting[node] > 0 && waiting[before[node]] > 0)
+                node = before[node];
+            waiting[node] = 0;
+            for (int64_t edge = first[node]; edge < first[node + 1]; edge++) {
+                int64_t after = heads[edge];
+                if (waiting[after] > 0) {
+                    if (level[after] <= level[node])
+                        level[after] = level[node] + 1;
+                    if (!--waiting[after])
+                        ready[held++] = after;
+                }
+            }
+        }
+    }
+}

@@ -18,25 +18,55 @@ void enclosing(const int64_t *start, const int64_t *end, int64_t count, int64_t 
         around[span] = still_open(end, around, span - 1, start[span]);
 }
 
-/* Each time at which the latest open span changes, and that span. There is room for two changes a
-   span: each change either opens a span or closes one. Returns how many there are. */
-int64_t innermost(
-    const int64_t *start, const int64_t *end, const int64_t *around, int64_t count, int64_t *times,
-    int64_t *owners)
+/* Adds to a track, in place of any change at the same time. Returns how many it then has. */
+static int64_t changed(int64_t *times, int64_t *values, int64_t count, int64_t time, int64_t value)
 {
-    int64_t changes = 0, owner = NONE;
+    count -= count > 1 && times[count - 1] == time;
+    times[count] = time;
+    values[count] = value;
+    return count + (values[count - 1] != value);
+}
+
+/* The value of the latest open span, as a track whose first change is given. There is room for two
+   more a span. Returns how many there are, or NONE unless of two that begin together the longer
+   comes first. */
+int64_t innermost(
+    const int64_t *start, const int64_t *end, const int64_t *value, int64_t count, int64_t *around,
+    int64_t *times, int64_t *values)
+{
+    int64_t changes = 1, owner = NONE;
     for (int64_t span = 0; span <= count; span++) {
-        while (owner != NONE && changes < 2 * count &&
-               (span == count || end[owner] < start[span])) {
-            times[changes] = end[owner];
-            owner = owners[changes] = still_open(end, around, around[owner], end[owner]);
-            changes++;
+        if (span < count && end[span] <= start[span])
+            continue;
+        if (span < count && owner != NONE
+            && (start[span] == start[owner] ? end[span] > end[owner] : start[span] < start[owner]))
+            return NONE;
+        while (owner != NONE && (span == count || end[owner] <= start[span])) {
+            int64_t time = end[owner];
+            owner = still_open(end, around, around[owner], time);
+            changes = changed(times, values, changes, time, owner == NONE ? NONE : value[owner]);
         }
-        if (span < count && changes < 2 * count) {
-            changes -= changes && times[changes - 1] == start[span];
-            times[changes] = start[span];
-            owner = owners[changes++] = span;
+        if (span < count) {
+            around[span] = owner;
+            owner = span;
+            changes = changed(times, values, changes, start[span], value[span]);
         }
     }
     return changes;
+}
+
+/* Joins those that touch. Returns how many are left, or NONE if they are not in order. */
+int64_t merge(
+    const int64_t *start, const int64_t *end, int64_t count, int64_t *opened, int64_t *closed)
+{
+    int64_t last = NONE;
+    for (int64_t span = 0; span < count; span++) {
+        if (span && start[span] < start[span - 1])
+            return NONE;
+        int64_t reach = span ? closed[last] : end[span];
+        if (!span || start[span] > reach)
+            opened[++last] = start[span];
+        closed[last] = end[span] > reach ? end[span] : reach;
+    }
+    return last + 1;
 }

@@ -14,6 +14,7 @@ import numpy as np
 
 from tracelyzer import _native
 from tracelyzer._arrays import NONE, Bools, Floats, Ints, run_ends
+from tracelyzer._native import packed
 
 _WEIGHTS_AT_ONCE = 1 << 22
 
@@ -170,12 +171,18 @@ def _levels(tail: Ints, head: Ints, previous: Ints, seen: Ints) -> Ints:
 
     Collectives that were matched wrongly can form a cycle. The earliest node left then goes first.
     """
-    count = len(seen)
-    first = np.searchsorted(tail, np.arange(count + 2)).tolist()
-    heads, before = head.tolist(), previous.tolist()
-    waiting = np.bincount(head, minlength=count + 1).tolist()
+    count, by_time = len(seen), np.argsort(seen, kind="stable")
+    edges = np.searchsorted(tail, np.arange(count + 2)), head, previous
+    inward = np.bincount(head, minlength=count + 1)
+    if _native.library:
+        room, levels = np.zeros((2, count + 1), np.int64)
+        _native.call(
+            "find_levels", *map(packed, (*edges, by_time)), count, packed(inward), room, levels
+        )
+        return np.asarray(levels)
+    first, heads, before, waiting = (one.tolist() for one in (*edges, inward))
     level, ready = [0] * (count + 1), [count]
-    for earliest in [count, *np.argsort(seen, kind="stable").tolist()]:
+    for earliest in [count, *by_time.tolist()]:
         while ready or waiting[earliest] > 0:
             if not ready:
                 node = earliest

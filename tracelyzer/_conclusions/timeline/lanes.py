@@ -222,8 +222,13 @@ def _streams(ops: Rows) -> Iterator[_Lane]:
 
 def _column(lanes: list[_Lane], name: str, absent: int) -> Ints:
     """Of all the lanes, one after another."""
-    parts = (table[name] if name in table else np.full(_size(table), absent) for *_, table in lanes)
-    return np.concatenate([np.zeros(0, np.int64), *parts])
+    column, first = np.full(sum(len(table["start"]) for _, _, table in lanes), absent), 0
+    for _, _, table in lanes:
+        after = first + len(table["start"])
+        if name in table:
+            column[first:after] = table[name]
+        first = after
+    return column
 
 
 def _links(lanes: list[_Lane]) -> Ints:
