@@ -95,13 +95,13 @@ def _with_null(column: pl.Series) -> pl.Series:
     return column.clone().append(_NULL.cast(column.dtype)).rechunk()
 
 
-def _places(wanted: pl.Series, known: pl.Series) -> NDArray[np.uint32] | None:
+def _places(wanted: pl.Series, facts: pl.Series) -> NDArray[np.uint32] | None:
     """Each one's row, or the one past the last. With dense numbers an array beats a join."""
-    if known.dtype == pl.String or known.has_nulls():
+    if facts.dtype == pl.String or facts.has_nulls():
         return None
     keys, numbers = (
         (ints if one.dtype.is_integer() else codes)(one.to_frame("key"), "key")
-        for one in (known, wanted)
+        for one in (facts, wanted)
     )
     below, above = int(keys.min()) - 1, int(keys.max()) + 1
     if below < NONE or above - below > _SPARSEST * len(wanted) or above == 2**63:
@@ -114,8 +114,8 @@ def _places(wanted: pl.Series, known: pl.Series) -> NDArray[np.uint32] | None:
 
 def first_known(*columns: pl.Series) -> pl.Series:
     """Like coalesce, but where the others have only nulls the first is not copied."""
-    known = [one for one in columns if one.null_count() < len(one)] or [columns[0]]
-    found = known[0] if len(known) == 1 else pl.select(pl.coalesce(map(pl.lit, known))).to_series()
+    some = [one for one in columns if one.null_count() < len(one)] or [columns[0]]
+    found = some[0] if len(some) == 1 else pl.select(pl.coalesce(map(pl.lit, some))).to_series()
     return found.alias(columns[0].name)
 
 
@@ -186,6 +186,12 @@ def kept(table: pl.DataFrame, chosen: Bools) -> pl.DataFrame:
         return table.slice(first, count)  # a small slice would keep much memory from being freed
     mask = pl.Series(chosen)
     return table_of(column.filter(mask) for column in table.get_columns())
+
+
+def known(table: pl.DataFrame, column: str) -> pl.DataFrame:
+    """Like drop_nulls."""
+    values = table.get_column(column)
+    return kept(table, _flags(values == values)) if values.has_nulls() else table
 
 
 def added(table: pl.DataFrame, **columns: pl.Series | NDArray[Any]) -> pl.DataFrame:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _NAME = r"[^/\\\s]+(?: [A-Z][^/\\\s]*(?=\\))?"  # Windows allows a space
@@ -20,10 +21,17 @@ _SIGN_OF_HOME = re.compile(r"[/\\](?:home|[Uu]sers|scratch|root)")
 def without_homes(text: str) -> str:
     if "/" not in text and "\\" not in text:
         return text
-    home = os.path.expanduser("~")  # noqa: PTH111 (far quicker than Path.home)
-    if home in text and len(Path(home).parts) > 1:
+    home = _own_home(os.environ.get("HOME"))
+    if home and home in text:
         text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w.-])", "~", text)
     return _HOMES.sub("~", text) if _SIGN_OF_HOME.search(text) else text
+
+
+@cache
+def _own_home(_variable: str | None) -> str:
+    """Empty if it is the root, or unknown."""
+    home = os.path.expanduser("~")  # noqa: PTH111 (Path.home can raise)
+    return home if len(Path(home).parts) > 1 else ""
 
 
 def local_users(paths: Iterable[Path]) -> set[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +102,7 @@ PUBLIC_NAMES: list[str] = [
 ]
 
 
+@cache
 def category_of(cause: str) -> str:
     return cause.partition(".")[0]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, cached_property, lru_cache
+from itertools import repeat
 
 import numpy as np
 import polars as pl
@@ -86,13 +87,13 @@ class Rules(Struct, frozen=True, eq=False, dict=True):
         return pl.Series("label", [*self.labels, None], pl.Enum(self.labels))
 
     def _of_texts(self, texts: list[str], known: dict[str, int]) -> list[int]:
-        found = {text: number for text in texts if (number := known.get(text)) is not None}
-        if new := [text for text in texts if text not in found]:
-            found.update(zip(new, self._search(new), strict=True))
+        found = list(map(known.get, texts, repeat(_UNSEEN)))
+        if new := [at for at, number in enumerate(found) if number == _UNSEEN]:
             if len(known) > _NAMES_REMEMBERED:
                 known.clear()
-            known.update(found)
-        return [found[text] for text in texts]
+            for at, number in zip(new, self._search([texts[at] for at in new]), strict=True):
+                found[at] = known[texts[at]] = number
+        return found
 
     def _search(self, names: list[str]) -> list[int]:
         """Compiling is the cost, so our patterns are left out where their words are nowhere."""

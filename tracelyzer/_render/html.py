@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from tracelyzer import _text
 from tracelyzer._knowledge import CATEGORIES, CAUSES, category_of
@@ -117,6 +117,7 @@ def environment() -> Environment:
         colours=palette.COLOURS,
         palette=palette,
         bars=bars,
+        rectangles=_rectangles,
         columns=columns,
         still=stall,
         curve=curve,
@@ -134,6 +135,19 @@ def _legible(value: object) -> object:
     if type(value) is str and not value.isprintable():
         return "\n".join(map(_text.printable, re.split(r"\r?\n", value.expandtabs(4))))
     return value
+
+
+def _rectangles(boxes: list[bars.Box], y: float, height: float) -> Markup:
+    """There are many hundreds, and a template takes five times as long over each."""
+    return Markup(
+        "".join(
+            f'<rect x="{box.x}%" y="{y}" width="{box.width}%" height="{height}" '
+            f'fill="{escape(box.fill)}"'
+            + (f' fill-opacity="{box.opacity}"' if box.opacity < 1 else "")
+            + f"><title>{escape(_legible(box.title))}</title></rect>\n"
+            for box in boxes
+        )
+    )
 
 
 def _sentence(text: str) -> Markup:

@@ -1,7 +1,7 @@
 """What a finding works from: the evidence, and the lost time that no other has claimed."""
 
 from collections.abc import Iterable
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from operator import and_
 from typing import Any
 
@@ -15,7 +15,7 @@ from tracelyzer._conclusions.findings.kinds import Kind
 from tracelyzer._conclusions.findings.moments import worst_moment
 from tracelyzer._conclusions.run import HEALTHY_BELOW, LEAST_STEPS, Run
 from tracelyzer._conclusions.tables import NAMES, RunTables, spread
-from tracelyzer._frames import added, codes, holds, ints, kept
+from tracelyzer._frames import Coded, added, codes, flags, holds, ints, kept, known
 from tracelyzer._knowledge import LOST_CATEGORIES
 from tracelyzer._ranks.steps import NO_STEP
 
@@ -30,8 +30,6 @@ _ALWAYS_SOME = ["interconnect", "overhead", "unknown", "imbalance"]
 _INHERENT = pl.col("category").is_in(_ALWAYS_SOME) | pl.col("cause").is_in(_ORDINARY)
 """A healthy run has some of each."""
 _MAY_BE_CORES = ["slow_host", "slow_function", "slow_periods", "host_pause", "untraced", "off_core"]
-_FEW_ROWS = 1000
-"""Python sums so many faster than polars plans two queries."""
 _FUNCTIONS_KEPT = 8
 _RANK_SHARE = 0.1
 """Of the costliest rank's part, for another rank to be named."""
@@ -41,12 +39,13 @@ class Claim(Struct, frozen=True, dict=True):
     rows: pl.DataFrame
     """Of the ledger, with `tag`, `phase`, `graphed`, `warm_up`, `settled` and `outlier`."""
 
-    @property
+    @cached_property
     def ns(self) -> float:
         return float(self.rows["ns"].sum())
 
-    def share(self, where: pl.Expr) -> float:
-        return float(self.rows["ns"].filter(pl.Series(holds(self.rows, where))).sum()) / self.ns
+    def share(self, where: pl.Expr | str) -> float:
+        chosen = flags(self.rows, where) if isinstance(where, str) else holds(self.rows, where)
+        return float(self.rows["ns"].to_numpy()[chosen].sum()) / self.ns
 
     @cached_property
     def ranks(self) -> list[int]:
@@ -128,7 +127,7 @@ class Case:
         return claim
 
     def _matters(self, claim: Claim) -> bool:
-        share, in_outliers = claim.ns / self.basis, claim.share(pl.col("outlier"))
+        share, in_outliers = claim.ns / self.basis, claim.share("outlier")
         explains_them = in_outliers > 0.5 and 4 * claim.ns * in_outliers >= self._outlier_excess
         if explains_them and share * in_outliers >= _WORTH_SAYING_IN_OUTLIERS:
             return True
@@ -169,7 +168,8 @@ class Case:
         name_code: bool = True,
     ) -> _result.Finding:
         code = self.code(claim.rows)
-        code = code.drop_nulls("function") if code["function"].has_nulls() else code
+        code = known(code, "function")
+        functions = largest(code, "function")
         category = claim.rows["category"][0]
         steps = kept(claim.rows["step", "ns"], ints(claim.rows, "step") != NO_STEP)
         by_step = largest(steps, "step")
@@ -179,7 +179,7 @@ class Case:
         said = [
             *evidence,
             wait.sentence() if wait and kind.id in _MAY_BE_CORES else None,
-            *(self._where_it_went(claim, code) if name_code else ()),
+            *(self._where_it_went(claim, code, functions) if name_code else ()),
             self._who_waited(claim),
         ]
         found = _result.Finding(
@@ -195,7 +195,7 @@ class Case:
             evidence=list(filter(None, said)),
             functions=[
                 _result.Function(_text.shortened(function), int(ns))
-                for function, ns in largest(code, "function")[:_FUNCTIONS_KEPT]
+                for function, ns in functions[:_FUNCTIONS_KEPT]
             ],
             fixes=self.run.fixes(kind.id, capture, kind.fixes),
             moment=worst_moment(self.run, claim.rows),
@@ -203,14 +203,17 @@ class Case:
         self.explained.append(Explained(kind, claim, found))
         return found
 
-    def _where_it_went(self, claim: Claim, code: pl.DataFrame) -> Iterable[str]:
+    def _where_it_went(
+        self, claim: Claim, code: pl.DataFrame, functions: list[tuple[str, float]]
+    ) -> Iterable[str]:
         said: set[str] = set()
         for column, lead in (("stage", "Within"), ("function", "In"), ("operator", "Calling")):
-            top = [
-                (name, ns)
-                for name, ns in largest(code[column, "ns"].drop_nulls(), column)[:3]
-                if ns >= 0.02 * claim.ns
-            ]
+            sums = (
+                functions
+                if column == "function"
+                else largest(known(code[column, "ns"], column), column)
+            )
+            top = [(name, ns) for name, ns in sums[:3] if ns >= 0.02 * claim.ns]
             if (
                 top
                 and top[0][0] not in said
@@ -223,7 +226,7 @@ class Case:
                 yield f"{lead} {_text.listing(parts)}."
 
     def _who_waited(self, claim: Claim) -> str | None:
-        waited = claim.share(pl.col("waited"))
+        waited = claim.share("waited")
         if (
             waited < 0.25
             or claim.rows["category"][0] != "cpu"
@@ -236,15 +239,23 @@ class Case:
 
 def largest(table: pl.DataFrame, column: str) -> list[tuple[Any, float]]:
     """Each value with its total `ns`, largest first."""
-    keys = table[column]
-    if len(table) > _FEW_ROWS or keys.has_nulls() or isinstance(keys.dtype, pl.Enum | pl.Struct):
+    keys, ns = table[column], table["ns"]
+    if keys.has_nulls() or ns.has_nulls() or isinstance(keys.dtype, pl.Struct | pl.String):
         totals = table[column, "ns"].group_by(column).agg(pl.col("ns").sum())
         return list(totals.sort(pl.col("ns").round(), column, descending=[True, False]).iter_rows())
-    sums: dict[Any, float] = {}
-    for key, ns in zip(keys.to_list(), table["ns"].to_list(), strict=True):
-        sums[key] = sums.get(key, 0) + ns
-    return sorted(sums.items(), key=lambda one: (-round(one[1]), one[0]))
+    if isinstance(keys.dtype, pl.Categorical | pl.Enum):
+        coded = Coded.of(keys)
+        values, index = coded.names.to_list()[:-1], coded.index
+    else:
+        distinct, index = np.unique(keys.to_numpy(), return_inverse=True)
+        values = distinct.tolist()
+    sums = np.bincount(index, ns.to_numpy())
+    pairs = list(zip(values, sums.astype(ns.to_numpy().dtype).tolist(), strict=True))
+    if isinstance(keys.dtype, pl.Categorical):
+        return sorted(pairs, key=lambda one: (-round(one[1]), one[0]))
+    return [pairs[at] for at in np.argsort(-sums.round(), kind="stable").tolist()]
 
 
+@cache
 def caused(*causes: str) -> pl.Expr:
     return pl.col("cause").is_in(causes) if len(causes) != 1 else pl.col("cause") == causes[0]

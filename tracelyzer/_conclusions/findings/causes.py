@@ -75,7 +75,7 @@ def gap_sizes(case: Case, claim: Claim) -> str | None:
 
 
 def in_outliers(case: Case, claim: Claim) -> str | None:
-    if claim.share(pl.col("outlier")) < 0.5:
+    if claim.share("outlier") < 0.5:
         return None
     steps = case.steps.filter("outlier").join(claim.rows, ["rank", "step"], "semi").sort("duration")
     if not len(steps):

@@ -113,11 +113,11 @@ class Signatures(dict[_Spelling, int]):
 
 
 @lru_cache(maxsize=1 << 14)
-def _described(phase: str, category: str | None, name: str, pid: Id) -> tuple[Role, str]:
+def _described(phase: str, category: str | None, name: str, pid: Id) -> tuple[int, str]:
     role = _role(phase, (category or "").lower(), name, pid)
     if role is Role.PYTHON and not name.isprintable():
         name = _with_separators(name)
-    return role, name
+    return role.value, name  # it hashes faster
 
 
 @lru_cache(maxsize=1 << 10)
