@@ -18,7 +18,7 @@ def recall(source: Path, key: object) -> Any:
     return None
 
 
-def keep(source: Path, key: object, value: Any) -> None:
+def keep(source: Path, key: Any, value: Any) -> None:
     if not sys.dont_write_bytecode:
         draft = _place(source).with_name(uuid4().hex)
         with suppress(OSError):  # the install may be read-only

@@ -47,12 +47,16 @@ def repaired_event(text: bytes) -> Iterator[bytes]:
 def repaired_value(text: bytes) -> object:
     """None if it is beyond repair."""
     value = text.decode(errors="replace")
-    for candidate in (value, _mended(f'{{"": {value}}}')[4:-1], _plain_pairs(value)):
+    for mend in (str, _mended_value, _plain_pairs):
         try:
-            return msgspec.json.decode(candidate)
+            return msgspec.json.decode(mend(value))
         except (msgspec.DecodeError, RecursionError):
             continue
     return None
+
+
+def _mended_value(text: str) -> str:
+    return _mended(f'{{"": {text}}}')[4:-1]
 
 
 def _mended(text: str) -> str:

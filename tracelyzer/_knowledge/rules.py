@@ -1,7 +1,7 @@
 """Labels for names, by regular expression."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, cached_property, lru_cache
@@ -18,7 +18,7 @@ from tracelyzer._frames import Coded, codes, positions
 Patterns = dict[str, list[str]]
 UserRules = dict[str, Patterns]
 
-_TEXT = pl.col("name").cast(pl.String).str.replace(r"\([0-9]+\): ", ": ")
+_LINE_NUMBER = re.compile(r"\([0-9]+\): ")
 _NAMES_REMEMBERED = 50_000
 _UNSEEN = -2
 _UNUSUAL = re.compile(r"\\[^\W_bdswDSW]|\(\?[a-z]*x|\[\^?\]|(?<!\\)\[[^\]]*\[")
@@ -109,7 +109,7 @@ class Rules(Struct, frozen=True, eq=False, dict=True):
         numbers, name = np.full(len(names), NONE), pl.col("name")
         if rules:
             searches = (name.str.contains(one).alias(str(n)) for n, (_, one) in enumerate(rules))
-            found = matching_texts(pl.Series(names)).select(searches).get_columns()
+            found = matching_texts(names).select(searches).get_columns()
             for (label, _), matched in zip(rules[::-1], found[::-1], strict=True):
                 numbers[matched.to_numpy()] = self.labels.index(label)
         return list(numbers.tolist())
@@ -163,9 +163,14 @@ def any_of(patterns: list[str]) -> str:
     return re.sub(r"(?<!\\)\(\?P?<\w+>", "(?:", "|".join(f"(?:{one})" for one in patterns))
 
 
-def matching_texts(names: pl.Series) -> pl.DataFrame:
+def matching_texts(names: Iterable[str]) -> pl.DataFrame:
     """Each `name` as patterns see it: a Python frame without its line number."""
-    return names.to_frame("name").select(_TEXT)
+    return pl.Series("name", list(map(_without_line, names)), pl.String).to_frame()
+
+
+@lru_cache(maxsize=1 << 14)
+def _without_line(name: str) -> str:
+    return _LINE_NUMBER.sub(": ", name, count=1)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def find_markers(spans: pl.DataFrame) -> pl.DataFrame:
 @lru_cache(maxsize=4)
 def _stated(patterns: tuple[str, ...], names: tuple[str, ...]) -> Ints:
     """The counts and `dummy`, by name. Ranks mostly have the same names."""
-    texts = matching_texts(pl.Series(names, dtype=pl.String))
+    texts = matching_texts(names)
     stated, unread = np.full((len(COUNTS) + 1, len(names)), NONE), np.ones(len(names), np.bool_)
     for pattern in patterns:
         if (

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,8 +10,8 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tracelyzer._arrays import NONE, Bools, Ints
-from tracelyzer._frames import added, ints, ordered
+from tracelyzer._arrays import NONE, Bools, Ints, run_ends
+from tracelyzer._frames import Coded, flags, ints, taken
 from tracelyzer._process.collectives import DIRECTED, POINT_TO_POINT
 from tracelyzer._process.summary import Lane, ProcessSummary
 from tracelyzer._tables import Origin
@@ -89,15 +89,31 @@ class Worker(Struct, eq=False, dict=True):
     @cached_property
     def series(self) -> dict[Kind, Series]:
         table = self.lane.collectives
-        table = added(table.select(_series_columns()), row=np.arange(len(table)))
-        parts = ordered(table, "end").partition_by(*Kind._fields, as_dict=True)
-        return {Kind(*kind): self._series(parts[kind]) for kind in sorted(parts)}
+        family, operation = Coded.of(table["family"]), Coded.of(table["operation"])
+        families, operations = family.names.to_list(), operation.names.to_list()
+        directed, point_to_point, sends, receives = (
+            np.array([one in some for one in operations])[operation.index]
+            for some in (DIRECTED, POINT_TO_POINT, ["send"], ["receive"])
+        )
+        traits = flags(table, "on_host"), directed, point_to_point, flags(table, "opaque")
+        kind = family.index
+        for trait in traits:
+            kind = 2 * kind + trait
+        start, end, size = (ints(table, name) for name in ("start", "end", "bytes"))
+        order, direction, found = np.lexsort((end, kind)), sends.astype(np.int64) - receives, {}
+        for rows in np.split(order, run_ends(kind[order]) + 1)[:-1]:
+            key = Kind(families[family.index[rows[0]]], *(bool(one[rows[0]]) for one in traits))
+            columns = start[rows], end[rows], direction[rows], size[rows]
+            found[key] = Series(
+                rows, *columns, *self._audiences(taken(table["group", "peer"], rows))
+            )
+        return {key: found[key] for key in sorted(found)}
 
     @cached_property
     def time_in_collectives(self) -> int:
         return sum(int((one.end - one.start).sum()) for one in self.series.values())
 
-    def _series(self, part: pl.DataFrame) -> Series:
+    def _audiences(self, part: pl.DataFrame) -> tuple[Ints, list[frozenset[int]]]:
         audience = np.full(len(part), NONE)
         audiences: list[frozenset[int]] = []
         if part["group"].count() or part["peer"].count():
@@ -106,10 +122,7 @@ class Worker(Struct, eq=False, dict=True):
                 if members := self._members(group, peer):
                     audience[rows] = len(audiences)
                     audiences.append(members)
-        row, start, end, direction, size = (
-            ints(part, name) for name in ("row", "start", "end", "direction", "bytes")
-        )
-        return Series(row, start, end, direction, size, audience, audiences)
+        return audience, audiences
 
     def _members(self, group: str | None, peer: int | None) -> frozenset[int]:
         rank, members = self.origin.rank, self.origin.groups.get(group or "", ())
@@ -118,17 +131,6 @@ class Worker(Struct, eq=False, dict=True):
         if peer is not None and len(members) != 2 and (peer in members or not members):
             return frozenset((rank, peer))
         return frozenset(members if rank in members else ())
-
-
-@cache
-def _series_columns() -> list[pl.Expr]:
-    operation = pl.col("operation")
-    return [
-        pl.col("start", "end", "bytes", "group", "peer", "family", "on_host", "opaque"),
-        operation.is_in(DIRECTED).alias("directed"),
-        operation.is_in(POINT_TO_POINT).alias("point_to_point"),
-        ((operation == "send").cast(pl.Int64) - (operation == "receive")).alias("direction"),
-    ]
 
 
 def stated_groups(workers: Sequence[Worker]) -> list[frozenset[int]]:

@@ -1,7 +1,7 @@
 """Fills the common tables from the events of one process."""
 
+import re
 from collections import Counter
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,20 @@ import polars as pl
 from msgspec.structs import replace
 
 from tracelyzer import _tables
+from tracelyzer._arrays import NONE, firsts_of
 from tracelyzer._frames import (
     Coded,
     added,
     conform,
     constant,
     first_known,
+    frame,
     ints,
     is_in,
     kept,
+    known,
     looked_up,
+    nullable,
     ordered,
     positions,
     taken,
@@ -57,22 +61,21 @@ def build_process(
 ) -> Process:
     """`signatures` are those of `describe`. The large tables are taken out of `raw`."""
     recorded, waits = _recorded(raw), raw["stream_waits"]
+    waits = conform(added(waits, on_device=waits["device"]), _tables.STREAM_WAITS)
     spans = _named(raw.pop("spans"), signatures["thread", "layer", "name"])
     described = signatures["name", "kind", "route", "pageable", "row_device", "row_stream"]
     gpu_ops = _with_comms(_named(raw.pop("gpu_ops"), described), raw["comms"])
     gpu_ops = _with_costs(gpu_ops, raw["shapes"], signatures)
     calls = _named(raw.pop("calls"), signatures["thread", "name"])
     origin = read_origin(header, label, pid, _stated_groups(gpu_ops))
-    threads = signatures.select("thread", "row_stream").drop_nulls().unique()
+    threads = taken(signatures["thread", "row_stream"], firsts_of(ints(signatures, "thread")))
     return Process(
-        origin=replace(origin, thread_ids=dict(threads.iter_rows())),
+        origin=replace(origin, thread_ids=dict(one for one in threads.rows() if None not in one)),
         recorded=recorded,
         gpu_ops=_gpu_ops(gpu_ops),
         calls=ordered(conform(calls, _tables.CALLS), "start"),
         spans=conform(spans, _tables.SPANS),
-        stream_waits=conform(
-            added(waits, on_device=waits["device"]), _tables.STREAM_WAITS
-        ).drop_nulls(),
+        stream_waits=waits.drop_nulls() if len(waits) else waits,
         counters=_counters(raw["memory"]),
         dropped=Counter(),
     )
@@ -80,29 +83,44 @@ def build_process(
 
 def describe(signatures: pl.DataFrame) -> pl.DataFrame:
     """What follows from a signature alone."""
-    return signatures.select(_described())
-
-
-@cache
-def _described() -> list[pl.Expr]:
-    role, name = pl.col("role"), pl.col("name")
-    route = pl.coalesce(
-        *(pl.when(name.str.contains(word)).then(pl.lit(route)) for word, route in _ROUTES.items()),
-        pl.lit("on_device"),
+    role, name = positions(ints(signatures, "role")), signatures["name"]
+    places = list(zip(signatures["pid"].to_list(), signatures["tid"].to_list(), strict=True))
+    distinct = sorted(set(places), key="/".join)
+    numbers = {place: number for number, place in enumerate(distinct)}
+    place = np.fromiter(map(numbers.__getitem__, places), np.int64, len(places))
+    # On GPU rows, pid is the device and tid the stream, formerly written "stream 7".
+    device, stream = (
+        pl.Series([_last_number(one[part]) for one in distinct], dtype=pl.Int64)[positions(place)]
+        for part in (0, 1)
     )
-    place = pl.concat_str("pid", "tid", separator="/")
-    columns = {
-        "name": name.cast(pl.Categorical),
-        "thread": pl.when(role != Role.PROFILER.value).then(place.rank("dense")),
-        "layer": role.replace_strict(_LAYERS, default=None, return_dtype=_tables.LAYER),
-        "kind": role.replace_strict(_OP_KINDS, default=None, return_dtype=_tables.OP_KIND),
-        "route": pl.when(role == Role.COPY.value).then(route).cast(_tables.ROUTE),
-        "pageable": name.str.contains("Pageable", literal=True),
-        # On GPU rows, pid is the device and tid the stream, formerly written "stream 7".
-        "row_device": pl.col("pid").str.extract(r"([0-9]+)$").cast(pl.Int64, strict=False),
-        "row_stream": pl.col("tid").str.extract(r"([0-9]+)$").cast(pl.Int64, strict=False),
-    }
-    return [column.alias(key) for key, column in columns.items()]
+    route = np.full(len(name), len(_ROUTES) + 1)
+    copies = (ints(signatures, "role") == Role.COPY).nonzero()[0]
+    route[copies] = list(map(_route, name[positions(copies)].to_list()))
+    return frame(
+        name=name.cast(pl.Categorical),
+        thread=nullable("", np.where(ints(signatures, "role") == Role.PROFILER, NONE, place + 1)),
+        layer=_by_role(_LAYERS, _tables.LAYER)[role],
+        kind=_by_role(_OP_KINDS, _tables.OP_KIND)[role],
+        route=pl.Series([*_ROUTES.values(), "on_device", None], dtype=_tables.ROUTE)[
+            positions(route)
+        ],
+        pageable=np.array(["Pageable" in one for one in name.to_list()], np.bool_),
+        row_device=device,
+        row_stream=stream,
+    )
+
+
+def _by_role(labels: dict[Role, str], dtype: pl.Enum) -> pl.Series:
+    return pl.Series([None, *map(labels.get, Role)], dtype=dtype)
+
+
+def _route(name: str) -> int:
+    return next((at for at, word in enumerate(_ROUTES) if re.search(word, name)), len(_ROUTES))
+
+
+def _last_number(text: str) -> int | None:
+    digits = text[len(text.rstrip("0123456789")) :]
+    return int(digits) if 0 < len(digits) < 20 and int(digits) < 2**63 else None
 
 
 def _named(table: pl.DataFrame, signatures: pl.DataFrame) -> pl.DataFrame:
@@ -113,11 +131,9 @@ def _with_comms(gpu_ops: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
     """Some builds leave a collective's arguments on its operator only."""
     if not len(operators):
         return gpu_ops
-    stated = (
-        operators.filter(pl.col("external_id") > 0)
-        .select("external_id", *COMMS_COLUMNS)
-        .unique("external_id", keep="first")
-    )
+    identity = ints(operators, "external_id")
+    firsts = firsts_of(identity)
+    stated = taken(operators["external_id", *COMMS_COLUMNS], firsts[identity[firsts] > 0])
     own = gpu_ops["external_id", *COMMS_COLUMNS]
     own = kept(own, np.isin(ints(own, "external_id"), ints(stated, "external_id")))
     lacking = [one for one in COMMS_COLUMNS if own[one].has_nulls() and stated[one].count()]
@@ -135,7 +151,7 @@ def _with_costs(
         return gpu_ops
     costs = operator_costs(_named(operators, signatures[["name"]]))
     joined = gpu_ops.hstack(
-        looked_up(gpu_ops, "external_id", costs.filter(pl.col("external_id") > 0))
+        looked_up(gpu_ops, "external_id", kept(costs, ints(costs, "external_id") > 0))
     )
     if joined["flops"].null_count() == len(joined):
         return joined
@@ -151,7 +167,7 @@ def _with_costs(
 def _stated_groups(gpu_ops: pl.DataFrame) -> dict[str, tuple[int, ...]]:
     if gpu_ops["group_ranks"].null_count() == len(gpu_ops):
         return {}
-    stated = gpu_ops["group", "group_ranks", "group_size"].drop_nulls("group_ranks")
+    stated = known(gpu_ops["group", "group_ranks", "group_size"], "group_ranks")
     return {
         listed if name is None else name: members
         for name, listed, size in stated.unique(maintain_order=True).iter_rows()

@@ -4,7 +4,11 @@ from math import prod
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
+
+from tracelyzer._arrays import firsts_of
+from tracelyzer._frames import Coded, ints, taken
 
 _MULTIPLIES = {"aten::mm": 0, "aten::bmm": 0, "aten::_scaled_mm": 0, "aten::addmm": 1}
 _MULTIPLIES |= {"aten::baddbmm": 1}
@@ -21,12 +25,16 @@ _COSTS = {"flops": pl.Float64, "operand_bytes": pl.Float64, "element_bytes": pl.
 
 def operator_costs(operators: pl.DataFrame) -> pl.DataFrame:
     """`external_id`, and the costs of each operator whose shapes make sense."""
-    key = ["name", "dims", "types"]
-    operators = operators.select("external_id", pl.col(key).cast(pl.String)).drop_nulls()
-    distinct = operators.select(key).unique().iter_rows()
-    costs = [(*one, *cost) for one in distinct if (cost := _cost(*one))]
-    table = pl.DataFrame(costs, dict.fromkeys(key, pl.String) | _COSTS, orient="row")
-    return operators.join(table, key).drop(key).unique("external_id")
+    coded = [Coded.of(operators[name]) for name in ("name", "dims", "types")]
+    kind = np.zeros(len(operators), np.int64)
+    for one in coded:
+        _, first, kind = np.unique(kind * len(one.names) + one.index, True, True)
+    shapes = zip(*(one.at(first).to_list() for one in coded), strict=True)
+    costs = [None if None in one else _cost(*one) for one in shapes]
+    rows = np.array([one is not None for one in costs])[kind].nonzero()[0]
+    rows = rows[firsts_of(ints(operators, "external_id")[rows])]
+    table = pl.DataFrame([one or (None,) * len(_COSTS) for one in costs], _COSTS, orient="row")
+    return taken(operators[["external_id"]], rows).hstack(taken(table, kind[rows]))
 
 
 def _cost(name: str, dims: str, types: str) -> tuple[float, float, int] | None:

@@ -94,15 +94,16 @@ class Signatures(dict[_Spelling, int]):
     def __missing__(self, spelling: _Spelling) -> int:
         if len(self) > _SPELLINGS_KEPT:  # object addresses make names without end
             self.clear()
-        phase, category, raw_name, pid, tid = spelling
+        number = self[spelling] = self.of(*spelling)
+        return number
+
+    def of(self, phase: str, category: str | None, raw_name: Id, pid: Id, tid: Id) -> int:
         if phase in FLOWS:
             category = raw_name = pid = tid = None
         name = str(raw_name or "")
         name = _ADDRESS.sub("", name) if " at 0x" in name else name
         role, name = _described(phase, category, name, None if category else pid)
-        signature = role, name, _id(pid), _id(tid), _EDGES.get(phase, 0)
-        number = self[spelling] = self.number(signature)
-        return number
+        return self.number((role, name, _id(pid), _id(tid), _EDGES.get(phase, 0)))
 
     def number(self, signature: Signature) -> int:
         number = self.numbers.setdefault(signature, len(self.numbers))

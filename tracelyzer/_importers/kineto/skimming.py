@@ -164,7 +164,7 @@ class Skimmer:
         for head in heads[np.sort(first[first < len(heads)])].tolist():
             one = self._spellings[head] if head != NONE else None
             one = one or _Head(FLOWS[0], 0)
-            numbers[head] = known[one.ph, one.cat, one.name, one.pid, one.tid]
+            numbers[head] = known.of(one.ph, one.cat, one.name, one.pid, one.tid)
         return numbers[heads]
 
 
