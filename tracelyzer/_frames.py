@@ -30,10 +30,12 @@ def table_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
 
 def nullable(name: str, values: Ints) -> pl.Series:
     """With null for NONE."""
-    column, absent = pl.Series(name, values), (values == NONE).nonzero()[0]
-    if len(absent) == len(values):
+    column, present = pl.Series(name, values), values != NONE
+    if not present.any():
         return nulls(name, column.dtype, len(values))
-    return column.scatter(absent, None) if len(absent) else column
+    return (
+        column if present.all() else column.zip_with(pl.Series(present), _NULL.cast(column.dtype))
+    )
 
 
 def joined(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -211,6 +213,11 @@ def frame(**columns: pl.Series | NDArray[Any]) -> pl.DataFrame:
 
 def _column(name: str, values: pl.Series | NDArray[Any]) -> pl.Series:
     return values.alias(name) if isinstance(values, pl.Series) else pl.Series(name, values)
+
+
+def only(table: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    """Indexing by names alone first tries them as rows, which takes far longer."""
+    return table[:, columns]
 
 
 def without(table: pl.DataFrame, *columns: str) -> pl.DataFrame:

@@ -43,6 +43,11 @@ def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
     """How much of some sorted, disjoint intervals lies before each of the times."""
     if not len(start):
         return np.zeros(len(times), np.int64)
+    if _native.library:
+        assert len(start) == len(end)
+        found, spans = np.empty(len(times), np.int64), (packed(start), packed(end), len(start))
+        if _native.call("covered_before", *spans, packed(times), len(times), found) != NONE:
+            return found
     begun = counts_before(start, times, "right")
     total, until = prepended(0, (end - start).cumsum()), prepended(_DAWN, end)
     covered = np.minimum(until.take(begun), times)

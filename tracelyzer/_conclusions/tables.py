@@ -10,7 +10,7 @@ import polars.selectors as cs
 from tracelyzer._arrays import NONE, firsts_of
 from tracelyzer._conclusions.hosts.joining import Joined, join
 from tracelyzer._conclusions.run import RankedJob, Run
-from tracelyzer._frames import added, ints, is_in, joined, kept, labelled, nulls, without
+from tracelyzer._frames import added, ints, is_in, joined, kept, labelled, nulls, only, without
 from tracelyzer._knowledge import CAUSE_NAMES, category_of
 from tracelyzer._process.names import short_frames
 from tracelyzer._process.store import Table
@@ -151,7 +151,7 @@ def _selected_parts(job: RankedJob, index: int, table: Table) -> Iterator[pl.Dat
     for rows in worker.process.store.parts(table, *window, worker.device, columns):
         if table == "host_work":
             edges = {edge: ints(rows, edge).clip(*window) for edge in ("start", "end")}
-            rows = added(rows["gap", "cause", "pattern", *NAMES, *_SYNC_NAMES], **edges)
+            rows = added(only(rows, "gap", "cause", "pattern", *NAMES, *_SYNC_NAMES), **edges)
         step = job.analysis.scope.tracks[index].at(ints(rows, "start"))
         rows = labelled(rows, job=job.number, source=job.ranks[index])
         yield kept(added(rows, step=step), step != NONE)
@@ -188,7 +188,7 @@ def spread(
         if not len(rows) or not len(weights):
             break
         shares = (
-            weights[*key, *over, "ns"]
+            only(weights, *key, *over, "ns")
             .lazy()
             .join(rows.lazy(), key, "semi", maintain_order="left")
             .group_by(*key, *over, maintain_order=True)

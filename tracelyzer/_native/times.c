@@ -77,3 +77,22 @@ void nanoseconds(const double *microseconds, int64_t count, int64_t limit, int64
         }
     }
 }
+
+/* How much of some sorted, disjoint intervals lies before each of some times in order. Returns
+   NONE if those are not in order. */
+int64_t covered_before(
+    const int64_t *start, const int64_t *end, int64_t size, const int64_t *times, int64_t count,
+    int64_t *covered)
+{
+    uint64_t total = 0;
+    for (int64_t row = 0, next = 0; row < count; row++) {
+        int64_t time = times[row];
+        if (row && time < times[row - 1])
+            return NONE;
+        for (; next < size && start[next] <= time; next++)
+            total += (uint64_t)end[next] - (uint64_t)start[next];
+        int is_open = next && end[next - 1] > time;
+        covered[row] = (int64_t)(total - (is_open ? (uint64_t)end[next - 1] - (uint64_t)time : 0));
+    }
+    return count;
+}

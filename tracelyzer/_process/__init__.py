@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from tracelyzer._frames import Coded, added, ints, joined
+from tracelyzer._frames import Coded, added, ints, joined, only
 from tracelyzer._process import host_only
 from tracelyzer._process.cut import whole_part
 from tracelyzer._process.devices import busiest_time, by_device
@@ -34,7 +34,7 @@ def summarise(processes: list[Process], shelf: Shelf) -> list[ProcessSummary]:
 def _summarise(waiting: list[Process], shelf: Shelf, busiest: int) -> ProcessSummary:
     process = waiting.pop(0)
     calls = classify_calls(process.calls, process.gpu_ops)
-    timed = by_device(process.gpu_ops["device", "start", "end"])
+    timed = by_device(only(process.gpu_ops, "device", "start", "end"))
     activities = {part["device"][0]: activity(part) for part in timed}
     ops = link_launches(process.gpu_ops, calls)
     spans = Blocks([process.spans], replace(shelf, room=_SPANS_AT_HAND_BYTES))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._arrays import NONE
-from tracelyzer._frames import Coded, added, holds, is_in, kept, positions, without
+from tracelyzer._frames import Coded, added, holds, is_in, kept, only, positions, without
 from tracelyzer._knowledge import COLLECTIVE_OPERATIONS, HOST_COLLECTIVES
 
 SHARDING = ["all_reduce", "all_gather", "reduce_scatter"]
@@ -20,7 +20,7 @@ _KEPT = ["start", "end", "name", "collective", "group", "peer", "bytes", "bytes_
 
 
 def host_collectives(spans: pl.DataFrame) -> pl.DataFrame:
-    found = spans["start", "end", "name"]
+    found = only(spans, "start", "end", "name")
     if not (named := HOST_COLLECTIVES.numbers(spans["name"]) != NONE).any():
         return found.clear()
     return kept(found, named & is_in(spans, "layer", "annotation", "operator"))
@@ -29,7 +29,7 @@ def host_collectives(spans: pl.DataFrame) -> pl.DataFrame:
 def collective_table(on_host: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     """The host's collectives and then the GPU's, in the order in which tracks number them."""
     shared = holds(ops, MAY_SYNCHRONISE)
-    table = kept(ops[_KEPT], shared)
+    table = kept(only(ops, *_KEPT), shared)
     opaque = np.append(np.zeros(len(on_host), np.bool_), is_in(ops, "kind", "graph")[shared])
     if len(on_host):
         table = pl.concat([on_host, table], how="diagonal")

@@ -7,7 +7,7 @@ import polars as pl
 from msgspec import Struct
 
 from tracelyzer._arrays import NONE, among, values_of
-from tracelyzer._frames import ints
+from tracelyzer._frames import ints, only
 from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CODE, FIRST_COLLECTIVE, WORK
 from tracelyzer._process.figures import busy_time
@@ -33,7 +33,7 @@ class Device(Struct, frozen=True, dict=True):
 
 
 def busiest_time(ops: pl.DataFrame) -> int:
-    return max(map(busy_time, by_device(ops["device", "start", "end"])), default=0)
+    return max(map(busy_time, by_device(only(ops, "device", "start", "end"))), default=0)
 
 
 def by_device(ops: pl.DataFrame) -> list[pl.DataFrame]:

@@ -17,7 +17,7 @@ from tracelyzer._arrays import (
     distinct,
     values_of,
 )
-from tracelyzer._frames import Coded, codes, flags, ints, is_in, joined, kept, ordered
+from tracelyzer._frames import Coded, codes, flags, ints, is_in, joined, kept, only, ordered
 from tracelyzer._intervals import Track, union
 from tracelyzer._knowledge import (
     CALL_KINDS,
@@ -84,7 +84,7 @@ class HostActivity:
         self.spans, self.known, self.calls = spans, survey.known, calls
         self.collectives = ordered(host_collectives(self.known), "start", "end")
         self.syncs = kept(
-            calls["start", "end", "thread", "name"], is_in(calls, "kind", *SYNC_KINDS)
+            only(calls, "start", "end", "thread", "name"), is_in(calls, "kind", *SYNC_KINDS)
         )
         self.states = ThreadStates(survey.others, self.syncs, traced)
         own = survey.others
@@ -134,7 +134,7 @@ class HostActivity:
         """It may lack the events that hold none of some sorted `instants`."""
         if thread in self._stacks:
             return self._stacks[thread]
-        calls = self.calls["start", "end", "name", "thread"]
+        calls = only(self.calls, "start", "end", "name", "thread")
         if len(self.windows) == 1:
             self._stacks[thread] = Stack.of(self.spans.read(), calls, thread)
             return self._stacks[thread]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tracelyzer import _result
 from tracelyzer._arrays import NONE, values_of
-from tracelyzer._frames import added, ints, is_in, kept
+from tracelyzer._frames import added, ints, is_in, kept, only
 from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CODE
 from tracelyzer._process import figures, host_only, sensors
@@ -146,7 +146,7 @@ class LaneMaker(Struct, frozen=True):
 
 
 def _peer_copies(ops: pl.DataFrame) -> list[PeerCopies]:
-    copies = ops["start", "end", "bytes", "from_device", "to_device"]
+    copies = only(ops, "start", "end", "bytes", "from_device", "to_device")
     if not len(copies := kept(copies, is_in(ops, "route", "peer"))):
         return []
     sums = copies.group_by("from_device", "to_device").agg(

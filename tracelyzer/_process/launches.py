@@ -8,7 +8,18 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tracelyzer._arrays import NONE, Bools, Ints, among, firsts_of, values_of
-from tracelyzer._frames import added, codes, flags, ints, is_in, kept, looked_up, positions, taken
+from tracelyzer._frames import (
+    added,
+    codes,
+    flags,
+    ints,
+    is_in,
+    kept,
+    looked_up,
+    only,
+    positions,
+    taken,
+)
 from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CALL_KINDS, KERNEL_CLASSES
 from tracelyzer._tables import OP_KIND
@@ -80,7 +91,7 @@ def link_launches(gpu_ops: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     rows = flags(calls, "launched").nonzero()[0]
     rows = rows[firsts_of(ints(calls, "correlation")[rows])]
     names = {"call": "name", "call_kind": "kind", "launch_start": "start", "launch_end": "end"}
-    launches = calls["correlation", "thread", *names.values()]
+    launches = only(calls, "correlation", "thread", *names.values())
     launches.columns = ["correlation", "thread", *names]
     launches = taken(launches, rows) if len(rows) < len(launches) else launches
     runs_code = is_in(gpu_ops, "kind", "kernel", "graph")

@@ -7,7 +7,18 @@ import polars as pl
 from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Ints, counts_before, medians_by, run_ends
-from tracelyzer._frames import Coded, codes, flags, frame, ints, joined, kept, nulls, positions
+from tracelyzer._frames import (
+    Coded,
+    codes,
+    flags,
+    frame,
+    ints,
+    joined,
+    kept,
+    nulls,
+    only,
+    positions,
+)
 from tracelyzer._intervals import Track, covered_before
 from tracelyzer._process.host import HostActivity, launching_threads
 from tracelyzer._process.spans import LAYERS
@@ -59,7 +70,7 @@ def find_pace(ops: pl.DataFrame, host: HostActivity, steps: pl.DataFrame) -> tup
     least = np.sort(total)[-_NAMES_KEPT:].min(initial=2**62)
     costliest = kept(calls, total >= least).sort("total", _TEXT, descending=True)
     pace = Pace(
-        costliest["name", "count", "median", "total"].head(_NAMES_KEPT),
+        only(costliest, "name", "count", "median", "total").head(_NAMES_KEPT),
         int(total.sum()),
         python,
         operator,

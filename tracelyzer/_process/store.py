@@ -22,6 +22,7 @@ from tracelyzer._frames import (
     joined,
     kept,
     nulls,
+    only,
     table_of,
     without,
 )
@@ -94,7 +95,7 @@ class _Block(NamedTuple):
         wanted = [one for one in present if columns is None or one in columns or one in _TIMES]
         if isinstance(self.held, _Filed):
             return self.held.read(wanted, touching)
-        return touching(self.held if wanted == present else self.held[wanted])
+        return touching(self.held if wanted == present else only(self.held, *wanted))
 
 
 def _edges(table: pl.DataFrame) -> tuple[str, str]:

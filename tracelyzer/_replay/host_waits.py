@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from tracelyzer._arrays import NONE, Ints, among, counts_before, values_of
-from tracelyzer._frames import Coded, added, flags, ints, positions, taken
+from tracelyzer._frames import Coded, added, flags, ints, only, positions, taken
 from tracelyzer._intervals import Track
 from tracelyzer._knowledge import BATCH_WAITS, CODE
 from tracelyzer._process.host import NO_RULE
@@ -149,7 +149,10 @@ def _full_queue(streams: Streams, launches: Ints) -> HostWaits:
     length, deep = pl.col("end") - pl.col("start"), pl.col("deep")
     usual = pl.coalesce(length.filter(~deep).median(), length.quantile(0.1)).over("kind")
     blocked = (
-        added(taken(ops.calls["start", "end", "thread", "kind"], rows), deep=ahead >= _DEEP_QUEUE)
+        added(
+            taken(only(ops.calls, "start", "end", "thread", "kind"), rows),
+            deep=ahead >= _DEEP_QUEUE,
+        )
         .filter(pl.col("thread").is_in(values_of(ops["thread"][launches])))
         .with_row_index("number")
         .with_columns(usual=usual.cast(pl.Int64))

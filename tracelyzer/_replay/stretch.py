@@ -10,7 +10,7 @@ import polars as pl
 from msgspec import Struct
 
 from tracelyzer._arrays import NONE, Floats, Ints, among, distinct, places_in
-from tracelyzer._frames import added, ints, kept
+from tracelyzer._frames import added, ints, kept, only
 from tracelyzer._intervals import Track
 from tracelyzer._knowledge import CAUSE_NAMES, CODE
 from tracelyzer._ranks import JobAnalysis
@@ -144,7 +144,9 @@ class Stretch:
     def _add_marks(self, parts: Parts, index: int) -> pl.DataFrame:
         """Returns the worker's steps, with the marks at which they `opened` and `closed`."""
         low, high = self._ops[index].low, self._ops[index].high
-        steps = self._analysis.scope.steps_of(index)["worker", "step", "selected", "start", "end"]
+        steps = only(
+            self._analysis.scope.steps_of(index), "worker", "step", "selected", "start", "end"
+        )
         steps = kept(steps, (ints(steps, "end") > low) & (ints(steps, "start") < high))
         start, end = ints(steps, "start"), ints(steps, "end")
         steps = added(

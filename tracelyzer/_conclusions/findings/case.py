@@ -15,7 +15,7 @@ from tracelyzer._conclusions.findings.kinds import Kind
 from tracelyzer._conclusions.findings.moments import worst_moment
 from tracelyzer._conclusions.run import HEALTHY_BELOW, LEAST_STEPS, Run
 from tracelyzer._conclusions.tables import NAMES, RunTables, spread
-from tracelyzer._frames import Coded, added, codes, flags, holds, ints, kept, known
+from tracelyzer._frames import Coded, added, codes, flags, holds, ints, kept, known, only
 from tracelyzer._knowledge import LOST_CATEGORIES
 from tracelyzer._ranks.steps import NO_STEP
 
@@ -142,9 +142,9 @@ class Case:
     def code(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Some of the ledger, by the code that ran. A wait takes the names of its source's gaps."""
         exact = ["job", "source", "step", "cause", "tag"]
-        rows = rows[*exact, "ns"].group_by(exact, maintain_order=True).agg(pl.col("ns").sum())
+        rows = only(rows, *exact, "ns").group_by(exact, maintain_order=True).agg(pl.col("ns").sum())
         keys = [exact, ["source", "cause"], ["job", "cause"]]
-        work = self.tables.host_work[*exact, *NAMES, "ns"]
+        work = only(self.tables.host_work, *exact, *NAMES, "ns")
         work = kept(work, among(codes(work, "cause"), values_of(codes(rows, "cause"))))
         own = spread(rows, work, NAMES, keys)
         if not own["function"].has_nulls() or not len(self.tables.server_work):

@@ -5,7 +5,7 @@ import polars as pl
 from tracelyzer import _text
 from tracelyzer._conclusions.findings.case import Case, Explained
 from tracelyzer._conclusions.findings.kinds import Option
-from tracelyzer._frames import added, codes, frame, joined, kept
+from tracelyzer._frames import added, codes, frame, joined, kept, only
 from tracelyzer._knowledge import BATCH_WAITS, CODE
 from tracelyzer._replay.changes import (
     Change,
@@ -72,6 +72,6 @@ def removed(claimed: pl.DataFrame, case: Case) -> Change:
         .with_columns(factor=left(part, whole), overall=left(part.sum(), whole.sum()).over(place))
     )
     is_nearly_all = factors["overall"].to_numpy() <= 1 - _NEARLY_ALL
-    throughout = kept(factors[*place, "overall"], is_nearly_all).unique()
-    by_step = kept(factors[*place, "step", "factor"], ~is_nearly_all)
+    throughout = kept(only(factors, *place, "overall"), is_nearly_all).unique()
+    by_step = kept(only(factors, *place, "step", "factor"), ~is_nearly_all)
     return scaled_in(throughout.rename({"overall": "factor"})) + scaled_in(by_step)

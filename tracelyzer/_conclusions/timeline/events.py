@@ -18,6 +18,7 @@ from tracelyzer._frames import (
     ints,
     joined,
     kept,
+    only,
     taken,
     with_null_row,
     without,
@@ -146,7 +147,7 @@ class Source(Struct, frozen=True):
 
         collectives = self._collectives()
         on_host = flags(collectives, "on_host")
-        ops = self._ops(kept(collectives[_COLLECTIVE], ~on_host), wanted)
+        ops = self._ops(kept(only(collectives, *_COLLECTIVE), ~on_host), wanted)
         first_launch = ints(ops, "launch_start")[ints(ops, "thread") != NONE].min(initial=start)
         columns = [*_TIMES, "thread", "name", "correlation", "launched"]
         calls = joined(map(called, store.parts("calls", int(first_launch), end, None, columns)))
@@ -204,7 +205,7 @@ class Source(Struct, frozen=True):
         known = frame(**facts)
         if not (shared := ~flags(table, "opaque") | (ints(table, "size") > 1)).all():
             known = known.select(pl.when(pl.Series(shared)).then(pl.all()))
-        return table[*_TIMES, "name", "on_host"].hstack(known)
+        return only(table, *_TIMES, "name", "on_host").hstack(known)
 
     def _causes(self, table: Table | None) -> pl.DataFrame:
         track = Track.constant(NONE)

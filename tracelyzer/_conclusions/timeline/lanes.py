@@ -18,7 +18,7 @@ from tracelyzer._arrays import (
     values_of,
 )
 from tracelyzer._conclusions.timeline.events import Events, stack_order
-from tracelyzer._frames import Coded, added, codes, frame, ints, is_in, kept
+from tracelyzer._frames import Coded, added, codes, frame, ints, is_in, kept, only
 from tracelyzer._knowledge import CODE
 from tracelyzer._packing import COLLECTIVE_COLUMNS, pack
 from tracelyzer._process.names import short_frame
@@ -128,7 +128,7 @@ class LanePacker:
         yield "core", "No core", _causes(added(core_waits, cause=waiting))
         layer, label = codes(events.spans, "layer"), np.zeros(len(events.spans), np.int64)
         is_code, is_shown = ~among(layer, _STATES), layer != LAYERS["off_core"]
-        spans = events.spans["start", "end", "name"]
+        spans = only(events.spans, "start", "end", "name")
         label[is_code] = 2 * self.code.number(kept(spans, is_code), shorten_paths=True) + 1
         label[is_shown & ~is_code] = 2 * self.system.number(kept(spans, is_shown & ~is_code))
         calls = self._named(events.calls, "correlation")

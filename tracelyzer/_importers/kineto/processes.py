@@ -23,6 +23,7 @@ from tracelyzer._frames import (
     known,
     looked_up,
     nullable,
+    only,
     ordered,
     positions,
     taken,
@@ -62,8 +63,8 @@ def build_process(
     """`signatures` are those of `describe`. The large tables are taken out of `raw`."""
     recorded, waits = _recorded(raw), raw["stream_waits"]
     waits = conform(added(waits, on_device=waits["device"]), _tables.STREAM_WAITS)
-    spans = _named(raw.pop("spans"), signatures["thread", "layer", "name"])
-    described = signatures["name", "kind", "route", "pageable", "row_device", "row_stream"]
+    spans = _named(raw.pop("spans"), only(signatures, "thread", "layer", "name"))
+    described = only(signatures, "name", "kind", "route", "pageable", "row_device", "row_stream")
     gpu_ops = _with_comms(_named(raw.pop("gpu_ops"), described), raw["comms"])
     gpu_ops = _with_costs(gpu_ops, raw["shapes"], signatures)
     calls = _named(raw.pop("calls"), signatures["thread", "name"])
@@ -133,8 +134,8 @@ def _with_comms(gpu_ops: pl.DataFrame, operators: pl.DataFrame) -> pl.DataFrame:
         return gpu_ops
     identity = ints(operators, "external_id")
     firsts = firsts_of(identity)
-    stated = taken(operators["external_id", *COMMS_COLUMNS], firsts[identity[firsts] > 0])
-    own = gpu_ops["external_id", *COMMS_COLUMNS]
+    stated = taken(only(operators, "external_id", *COMMS_COLUMNS), firsts[identity[firsts] > 0])
+    own = only(gpu_ops, "external_id", *COMMS_COLUMNS)
     own = kept(own, np.isin(ints(own, "external_id"), ints(stated, "external_id")))
     lacking = [one for one in COMMS_COLUMNS if own[one].has_nulls() and stated[one].count()]
     if not lacking:
@@ -149,7 +150,7 @@ def _with_costs(
     """An operator's costs are shared among its kernels by their lengths."""
     if not operators["dims"].count():
         return gpu_ops
-    costs = operator_costs(_named(operators, signatures[["name"]]))
+    costs = operator_costs(_named(operators, only(signatures, "name")))
     joined = gpu_ops.hstack(
         looked_up(gpu_ops, "external_id", kept(costs, ints(costs, "external_id") > 0))
     )
@@ -167,7 +168,7 @@ def _with_costs(
 def _stated_groups(gpu_ops: pl.DataFrame) -> dict[str, tuple[int, ...]]:
     if gpu_ops["group_ranks"].null_count() == len(gpu_ops):
         return {}
-    stated = known(gpu_ops["group", "group_ranks", "group_size"], "group_ranks")
+    stated = known(only(gpu_ops, "group", "group_ranks", "group_size"), "group_ranks")
     return {
         listed if name is None else name: members
         for name, listed, size in stated.unique(maintain_order=True).iter_rows()

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._arrays import firsts_of
-from tracelyzer._frames import Coded, ints, taken
+from tracelyzer._frames import Coded, ints, only, taken
 
 _MULTIPLIES = {"aten::mm": 0, "aten::bmm": 0, "aten::_scaled_mm": 0, "aten::addmm": 1}
 _MULTIPLIES |= {"aten::baddbmm": 1}
@@ -34,7 +34,7 @@ def operator_costs(operators: pl.DataFrame) -> pl.DataFrame:
     rows = np.array([one is not None for one in costs])[kind].nonzero()[0]
     rows = rows[firsts_of(ints(operators, "external_id")[rows])]
     table = pl.DataFrame([one or (None,) * len(_COSTS) for one in costs], _COSTS, orient="row")
-    return taken(operators[["external_id"]], rows).hstack(taken(table, kind[rows]))
+    return taken(only(operators, "external_id"), rows).hstack(taken(table, kind[rows]))
 
 
 def _cost(name: str, dims: str, types: str) -> tuple[float, float, int] | None:
