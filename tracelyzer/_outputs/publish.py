@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import webbrowser
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -89,6 +88,8 @@ def _context(text: str) -> str | None:
 
 def _opened(report: Path) -> bool:
     """A browser inherits standard output, which may be holding a document."""
+    import webbrowser
+
     kept = os.dup(1)
     try:
         os.dup2(2, 1)

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from tracelyzer._arrays import Floats, among
+from tracelyzer._arrays import Floats, Ints, Rows, among, distinct, places_in
+from tracelyzer._frames import ints
 from tracelyzer._knowledge import CAUSE_NAMES, CODE, category_of
 from tracelyzer._replay.parts import Kinds, Role
 
@@ -67,10 +68,17 @@ def gpus_scaled(factor: float) -> Change:
 def scaled_in(table: pl.DataFrame) -> Change:
     """By a `factor` for each `rank` and `cause`, and for each `step` if that is a column."""
 
+    columns = {name: ints(table, name) for name in table.columns if name != "factor"}
+    values = {name: distinct(column) for name, column in columns.items()}
+    factors = np.append(table["factor"].to_numpy(), 1)
+
+    def numbers(rows: Rows) -> Ints:
+        places = [places_in(own, rows[name]) + 1 for name, own in values.items()]
+        return np.asarray(np.ravel_multi_index(places, [len(own) + 1 for own in values.values()]))
+
     def effect(kinds: Kinds) -> Floats:
-        keys = {name: getattr(kinds, name) for name in table.columns if name != "factor"}
-        found = pl.DataFrame(keys).join(table, list(keys), "left", maintain_order="left")
-        return found["factor"].fill_null(1).to_numpy()
+        wanted = numbers({name: getattr(kinds, name) for name in columns})
+        return factors[places_in(numbers(columns), wanted)]
 
     return Change((effect,))
 

@@ -3,14 +3,13 @@
 import re
 
 import numpy as np
-import polars as pl
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from tracelyzer._arrays import NONE, Ints, among, counts_before, values_of
-from tracelyzer._frames import Coded, added, flags, ints, only, positions, taken
+from tracelyzer._frames import Coded, flags, ints, positions
 from tracelyzer._intervals import Track
-from tracelyzer._knowledge import BATCH_WAITS, CODE
+from tracelyzer._knowledge import BATCH_WAITS, CALL_KINDS, CODE
 from tracelyzer._process.host import NO_RULE
 from tracelyzer._process.launches import SYNC_KINDS
 from tracelyzer._replay.operations import Operations
@@ -146,20 +145,24 @@ def _full_queue(streams: Streams, launches: Ints) -> HostWaits:
     ahead = counts_before(launched, called) - counts_before(np.sort(ops["end"]), called)
     if ahead.max(initial=0) < _DEEP_QUEUE:
         return _waits(called[:0], called[:0], called[:0], Role.FULL_QUEUE)
-    length, deep = pl.col("end") - pl.col("start"), pl.col("deep")
-    usual = pl.coalesce(length.filter(~deep).median(), length.quantile(0.1)).over("kind")
-    blocked = (
-        added(
-            taken(only(ops.calls, "start", "end", "thread", "kind"), rows),
-            deep=ahead >= _DEEP_QUEUE,
-        )
-        .filter(pl.col("thread").is_in(values_of(ops["thread"][launches])))
-        .with_row_index("number")
-        .with_columns(usual=usual.cast(pl.Int64))
-        .filter(deep, length > 2 * pl.col("usual"), pl.col("kind") != "blocking_copy")
+    own = np.isin(ints(ops.calls, "thread")[rows], values_of(ops["thread"][launches]))
+    rows, deep = rows[own], ahead[own] >= _DEEP_QUEUE
+    start, end, kind = (
+        ints(ops.calls, "start")[rows],
+        ints(ops.calls, "end")[rows],
+        ops.call_kinds[rows],
     )
-    start, end = ints(blocked, "start") + ints(blocked, "usual"), ints(blocked, "end")
-    linked = np.diff(ints(blocked, "number") // _LINK_EVERY, append=NONE) != 0
+    length, usual = end - start, np.zeros(len(rows), np.int64)
+    for one in values_of(kind):
+        alike = kind == one
+        if (alike & ~deep).any():
+            usual[alike] = np.median(length[alike & ~deep])
+        else:
+            usual[alike] = np.sort(length[alike])[(int(alike.sum()) + 4) // 10]  # the lowest tenth
+    may_block = (kind != NONE) & (kind != CALL_KINDS.labels.index("blocking_copy"))
+    blocked = (deep & (length > 2 * usual) & may_block).nonzero()[0]
+    start, end = (start + usual)[blocked], end[blocked]
+    linked = np.diff(blocked // _LINK_EVERY, append=NONE) != 0
     source = streams.ended[np.where(linked, ops.latest_ended(end), NONE)]
     return _waits(start, end, source, Role.FULL_QUEUE)
 

@@ -45,10 +45,10 @@ class Operations(Struct, frozen=True, dict=True):
 
     def calls_of(self, *kinds: str) -> Ints:
         """Their rows."""
-        return among(self._call_kinds, map(CALL_KINDS.labels.index, kinds)).nonzero()[0]
+        return among(self.call_kinds, map(CALL_KINDS.labels.index, kinds)).nonzero()[0]
 
     @cached_property
-    def _call_kinds(self) -> Ints:
+    def call_kinds(self) -> Ints:
         return codes(self.calls, "kind")
 
     @cached_property

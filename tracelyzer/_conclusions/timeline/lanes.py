@@ -183,7 +183,7 @@ def _levels(spans: pl.DataFrame, layer: Ints, label: Ints) -> Iterator[Rows]:
     is_annotation, lasting = layer == LAYERS["annotation"], (layer != NONE) & (end > start)
     for chosen in (is_annotation, ~is_annotation):
         rows = stack_order(spans, np.flatnonzero(chosen & lasting), end, "layer", "name")
-        ended = counts_before(np.sort(end[rows], kind="stable"), start[rows], "right")
+        ended = counts_before(np.sort(end[rows]), start[rows], "right")
         depth = np.arange(len(rows)) - ended
         depth = np.minimum(depth, _DEEPEST).astype(np.uint8)
         rows = rows[depth.argsort(kind="stable")]
