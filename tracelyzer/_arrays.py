@@ -110,7 +110,7 @@ def firsts_of(values: Ints) -> Ints:
 
 
 def places_in(known: Ints, wanted: Ints) -> Ints:
-    """The row of each among distinct values, or NONE."""
+    """The first row with each one's value, or NONE."""
     if not len(known):
         return np.full(len(wanted), NONE)
     order = known.argsort(kind="stable")

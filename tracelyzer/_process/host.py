@@ -210,7 +210,7 @@ class _Silences:
     def narrow(self, start: Ints, end: Ints) -> None:
         for edges in (start, end) if len(self._probe) else ():
             moves = np.concatenate((_ALL_TIME[:1], edges, _ALL_TIME[1:]))
-            moves.sort(kind="stable")  # they are nearly in order
+            moves.sort(kind="stable" if edges is start else None)  # starts are in order
             following = moves.searchsorted(self._probe, "right")
             self._start = np.maximum(self._start, moves[following - 1])
             self._end = np.minimum(self._end, moves[following])

@@ -86,7 +86,7 @@ def _own_times(ops: pl.DataFrame, host: HostActivity) -> Iterator[tuple[Ints, In
     last = int(ints(ops, "launch_end")[launched].max(initial=0))
     working = {thread: host.working(thread).spoken() for thread in launching_threads(ops)}
     for window in host.windows:
-        columns, names = [np.zeros((3, 0), np.int64)], [Coded.of(host.calls["name"].clear())]
+        columns, names = [[np.zeros(0, np.int64)] * 3], [Coded.of(host.calls["name"].clear())]
         for thread, spoken in working.items():
             stack = host.stack(thread, window)
             stack = stack.where((stack.start <= last) & (stack.end >= first))
@@ -95,11 +95,11 @@ def _own_times(ops: pl.DataFrame, host: HostActivity) -> Iterator[tuple[Ints, In
             time = np.diff(covered_before(*spoken, np.append(pieces.start, pieces.end[-1:])))
             own = np.bincount(pieces.value + 1, time, len(stack.start) + 1)[1:].astype(np.int64)
             rows = (own > 0).nonzero()[0]
-            columns.append(np.stack((stack.start[rows], own[rows], stack.layer[rows])))
+            columns.append([stack.start[rows], own[rows], stack.layer[rows]])
             names.append(stack.name.part(rows))
         if len(working) != 1:
             whole = pl.concat(one.names[positions(one.index)] for one in names)
-            columns, names = [np.concatenate(columns, axis=1)], [Coded.of(whole)]
+            columns, names = [list(np.concatenate(columns, axis=1))], [Coded.of(whole)]
         start, own, layer = columns[-1]
         yield start, own, layer, names[-1]
 

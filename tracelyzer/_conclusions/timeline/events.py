@@ -227,13 +227,14 @@ class Source(Struct, frozen=True):
 
 def stack_order(spans: pl.DataFrame, rows: Ints, end: Ints, *then: str) -> Ints:
     """The rows by start, and then the longest first. `end` is that of every span."""
-    start = ints(spans, "start")
-    if (order := outermost_first(start[rows], end[rows])) is not None:
-        rows = rows[order]
-    alike = run_numbers(start[rows], end[rows])
-    if len(ties := (alike[1:] == alike[:-1]).nonzero()[0]):
+    start, end = ints(spans, "start")[rows], end[rows]
+    if (order := outermost_first(start, end)) is not None:
+        rows, start, end = rows[order], start[order], end[order]
+    ties = (start[1:] == start[:-1]).nonzero()[0]
+    if len(ties := ties[end[ties] == end[ties + 1]]):
         tied, rows = distinct(ties, ties + 1), rows.copy()
-        keys = added(taken(spans[list(then)], rows[tied]), alike=alike[tied], row=rows[tied])
+        alike = run_numbers(start[tied], end[tied])
+        keys = added(taken(only(spans, *then), rows[tied]), alike=alike, row=rows[tied])
         rows[tied] = ints(keys.sort("alike", *then, "row"), "row")
     return rows
 

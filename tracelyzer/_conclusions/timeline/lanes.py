@@ -14,6 +14,7 @@ from tracelyzer._arrays import (
     among,
     chosen_rows,
     counts_before,
+    places_in,
     sorting,
     values_of,
 )
@@ -103,7 +104,7 @@ class LanePacker:
         return described, packed, self._collectives(lanes)
 
     def _ticks(self, times: Ints) -> Ints:
-        return (times + self._tick // 2) // self._tick
+        return (times + self._tick // 2) // self._tick if self._tick > 1 else times
 
     def _collectives(self, lanes: list[_Lane]) -> _result.Packed:
         rows = np.flatnonzero(_column(lanes, "instance", NONE) != NONE)
@@ -233,17 +234,14 @@ def _column(lanes: list[_Lane], name: str, absent: int) -> Ints:
 
 def _links(lanes: list[_Lane]) -> Ints:
     """For an operation, one more than its launch's place among the events. For a bin, its share."""
-    sizes, link = [_size(table) for *_, table in lanes], _column(lanes, "share", 0)
-    correlation = _column(lanes, "correlation", NONE)
-    calls, ops = (
-        np.flatnonzero(
-            np.repeat(np.array([kind == one for kind, *_ in lanes], bool), sizes)
-            & (correlation != NONE)
-        )
-        for one in ("calls", "stream")
-    )
-    calls = calls[np.argsort(correlation[calls], kind="stable")]
-    if len(calls):
-        launch = calls[counts_before(correlation[calls], correlation[ops]).clip(max=len(calls) - 1)]
-        link[ops] = np.where(correlation[launch] == correlation[ops], launch + 1, 0)
+    link, firsts = _column(lanes, "share", 0), np.cumsum([0, *(_size(one) for *_, one in lanes)])
+
+    def correlated(wanted: str) -> tuple[Ints, Ints]:
+        own = [at for at, (kind, _, _) in enumerate(lanes) if kind == wanted]
+        rows = np.concatenate([firsts[:0], *(np.arange(*firsts[at : at + 2]) for at in own)])
+        correlation = _column([lanes[at] for at in own], "correlation", NONE)
+        return rows[correlation != NONE], correlation[correlation != NONE]
+
+    (calls, of_calls), (ops, of_ops) = correlated("calls"), correlated("stream")
+    link[ops] = np.append(calls + 1, 0)[places_in(of_calls, of_ops)] if len(calls) else link[ops]
     return link

@@ -122,8 +122,8 @@ def _put_on_wall_clock(tables: dict[str, pl.DataFrame], base: int, dropped: Coun
     for name in lacking:
         before, tables[name] = len(tables[name]), tables[name].filter(timed)
         dropped["without a time"] += (before - len(tables[name])) * (name in _WORK)
-    for name, edge in product(earliest, ("start", "end")):
-        tables[name] = added(tables[name], **{edge: tables[name][edge] + base})
+    for name, edge in product(earliest, ("start", "end") if base else ()):
+        tables[name] = added(tables[name], **{edge: ints(tables[name], edge) + base})
 
 
 def _is_closed(raw: dict[str, pl.DataFrame]) -> bool:

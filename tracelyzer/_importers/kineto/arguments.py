@@ -48,9 +48,11 @@ class Table:
         self._rows += len(rows)
         if self.fields and isinstance(events, Skimmed):
             self._is_decoded.append(is_rich := events.is_rich[rows])
-            self._decode(events.arguments(rows[is_rich]))
-            for key, numbers in self._skimmed.items():
-                numbers.append(events.numbers(key, rows[~is_rich]))
+            if is_rich.any():
+                self._decode(events.arguments(rows[is_rich]))
+            found = events.numbers(self._skimmed, rows[~is_rich]) if self._skimmed else ()
+            for numbers, more in zip(self._skimmed.values(), found, strict=True):
+                numbers.append(more)
         elif self.fields and not isinstance(events, Skimmed):
             self._is_decoded.append(np.ones(len(rows), np.bool_))
             self._decode([events[row].args for row in rows.tolist()])

@@ -113,7 +113,7 @@ class EventColumns:
 
     def _add(self, events: list[Event] | Skimmed, signature: Ints, ts: Floats, dur: Floats) -> None:
         columns = self._columns(signature, ts, dur)
-        role = np.array(self._signatures.roles, np.int64)[signature]
+        role = np.frombuffer(bytes(self._signatures.roles), np.uint8).astype(np.int64)[signature]
         counts = np.bincount(role, minlength=len(self.role_counts))
         self.role_counts += counts
         for number in np.flatnonzero(_TAKES @ counts).tolist():

@@ -73,13 +73,10 @@ class Skimmed(Struct, frozen=True):
     _shapes: Ints
     _layouts: Ints
 
-    def numbers(self, key: str, rows: Ints) -> Ints:
-        """An argument of events that are not rich, or NONE."""
-        places = _places(self._layouts, _FIRST_NUMBER + 2 * NUMBERS.index(key), 1)
-        wholes: Ints = repeats.numbers(self._text, self._tails[rows], self._shapes[rows], places)[
-            0
-        ][0]
-        return wholes
+    def numbers(self, keys: Iterable[str], rows: Ints) -> Ints:
+        """A row for each argument, of events that are not rich. NONE is for one that is absent."""
+        places = _places(self._layouts, _FIRST_NUMBER, len(NUMBERS))[:, [*map(NUMBERS.index, keys)]]
+        return repeats.numbers(self._text, self._tails[rows], self._shapes[rows], places)[0]
 
     def arguments(self, rows: Ints) -> list[bytes]:
         """Of rich events."""
