@@ -36,6 +36,7 @@ def test_union_covers_what_any_interval_covers(spans):
     assert union_length(*columns(spans)) == len(covered)
     before = covered_before(*union(*columns(spans)), TIMES)
     assert before.tolist() == [sum(one < time for one in covered) for time in TIMES]
+    assert covered_before(*union(*columns(spans)), TIMES[::-1]).tolist() == before[::-1].tolist()
     assert TIMES[Track.of(*columns(spans), 5).at(TIMES) == 5].tolist() == covered
 
 

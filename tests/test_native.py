@@ -13,6 +13,7 @@ from tracelyzer._arrays import NONE
 from tracelyzer._importers import repeats
 from tracelyzer._intervals import Track
 from tracelyzer._native import building
+from tracelyzer._replay import graph
 
 pytestmark = pytest.mark.usefixtures("compiled_loops")
 PADDING = bytes(repeats.LONGEST)
@@ -121,3 +122,15 @@ def test_a_stretch_is_not_taken_for_the_one_that_was_guessed(length, data, any_d
     numbers, _ = repeats.CompiledRepeats(any_digits).number(text, starts, starts + length)
     is_alike = any_digits and byte == b"7" and at % 2
     assert numbers.tolist() == [0, 0, 0, 0 if is_alike else 1, 0]
+
+
+@given(st.integers(0, 10_000), st.integers(1, 30), st.integers(0, 60))
+def test_levels_are_the_same_without_them_even_in_cycles(seed, nodes, links):
+    random = np.random.default_rng(seed)
+    previous = np.where(random.random(nodes) < 0.3, nodes, np.arange(nodes) - 1) % (nodes + 1)
+    edges = np.hstack([[previous, np.arange(nodes)], random.integers(0, nodes, (2, links))])
+    given = *np.unique(edges, axis=1), previous, random.integers(0, 9, nodes)
+    compiled = graph._levels(*given)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_native, "library", None)
+        assert graph._levels(*given).tolist() == compiled.tolist()

@@ -42,6 +42,14 @@ def test_packing_loses_nothing(rows):
     assert np.array_equal(unpack(pack(list(columns))), columns)
 
 
+@pytest.mark.parametrize("times", range(4))
+@pytest.mark.parametrize("rows", [0, 1, 70_000])
+def test_packed_columns_come_back(rows, times):
+    random = np.random.default_rng(0)
+    columns = [random.integers(-most, most, rows) for most in (2**63, 1, 5000)]
+    assert np.array_equal(unpack(pack(columns, times)), columns)
+
+
 def test_packing_gives_the_same_bytes_on_any_thread():
     random, count = np.random.default_rng(0), 150
     tables = [[random.integers(0, 4, 2000)] for _ in range(60)]

@@ -21,7 +21,7 @@ def recall(source: Path, key: object) -> Any:
 def keep(source: Path, key: Any, value: Any) -> None:
     if not sys.dont_write_bytecode:
         draft = _place(source).with_name(uuid4().hex)
-        with suppress(OSError):  # the install may be read-only
+        with suppress(OSError, ValueError):  # the install may be read-only, or the value a date
             draft.parent.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(marshal.dumps((key, value)))
             draft.replace(_place(source))
