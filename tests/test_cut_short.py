@@ -33,8 +33,9 @@ def analyse_files(tmp_path_factory):
     return analyse
 
 
-def texts_of(scenario):
-    return [text_of(in_profilers_order(trace)) for trace in simulate(scenario).traces]
+def texts_of(scenario, delay_ns=0):
+    base, documents = "baseTimeNanoseconds", map(in_profilers_order, simulate(scenario).traces)
+    return [text_of(one | {base: one[base] + delay_ns}) for one in documents]
 
 
 def cut(text, share):
@@ -138,6 +139,28 @@ def test_a_rank_with_little_left_does_not_cost_the_others_their_time(analyse_fil
     assert "worker2.json.tmp: is cut short" in warnings(result)["skipped_file"]
 
 
+@pytest.mark.parametrize("older", [[], [HEALTHY]], ids=["alone", "after a whole run"])
+@pytest.mark.parametrize("empty", [0, 2])
+def test_a_rank_cut_before_its_gpu_is_missing_when_all_are_cut(analyse_files, older, empty):
+    texts = [
+        cut(text, 0.1 * (rank != empty)) for rank, text in enumerate(texts_of(STALLED, 10**12))
+    ]
+    whole = [text for scenario in older for text in texts_of(replace(scenario, seed=1))]
+    result = analyse_files(*texts, *whole)
+    assert verdict(result) == ("unknown", [])
+    assert result.jobs[0].missing_job_ranks == [empty]
+    assert f"worker{empty}.json.tmp" in warnings(result)["no_gpu_work"]
+    del texts[empty]
+    assert result.basis_ns == analyse_files(*texts, *whole).basis_ns
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from([0, 0.01, 0.1, 0.3, 0.7]), min_size=3, max_size=3))
+def test_no_cuts_of_all_ranks_blame_the_wrong_one(analyse_files, shares):
+    result = analyse_files(*map(cut, texts_of(STALLED), shares))
+    assert verdict(result) in [("unknown", []), ("cpu", [1] if len(result.gpus) > 1 else [])]
+
+
 def test_a_rank_that_lost_its_header_stays_in_its_job(analyse_files):
     documents = map(in_profilers_order, simulate(STALLED).traces)
     texts = [text_of({"traceEvents": one.pop("traceEvents")} | one) for one in documents]
@@ -170,9 +193,8 @@ def test_real_traces_cut_short_keep_their_kind_of_loss(real_traces, analyse_file
 
 
 def later(scenario):
-    (trace,) = simulate(scenario).traces
-    document = in_profilers_order(trace)
-    return text_of(document | {"baseTimeNanoseconds": document["baseTimeNanoseconds"] + 10**12})
+    (text,) = texts_of(scenario, 10**12)
+    return text
 
 
 def test_an_older_run_does_not_pass_for_a_latest_that_is_cut(analyse_files):

@@ -21,7 +21,7 @@ from tracelyzer._locations import shown
 from tracelyzer._options import Options
 from tracelyzer._privacy import Privacy
 from tracelyzer._process.summary import ProcessSummary
-from tracelyzer._ranks import Servers, analyse_job, find_runs
+from tracelyzer._ranks import Job, Servers, analyse_job, find_runs
 from tracelyzer._reading import IN_MEMORY_BYTES, Reader, read_here
 from tracelyzer._result import Result
 from tracelyzer._screening import failures, screen
@@ -136,6 +136,26 @@ def _refuse_unless_samples_serve(
         )
 
 
+def _runs(processes: list[ProcessSummary]) -> list[list[Job]]:
+    """Either every worker of a run has a GPU, or none has.
+
+    A rank cut short before its GPU's records counts only as the sign of a run that has no other.
+    """
+    workers = [process for process in processes if not process.host_time]
+    servers_apart = [one for one in processes if one.host_time and not one.is_server]
+    if not workers:
+        return find_runs(servers_apart or processes)
+    remnants = [process for process in servers_apart if process.is_remnant]
+    while True:
+        runs = find_runs([*workers, *remnants])
+        members = ([worker.process for job in run for worker in job.workers] for run in runs)
+        with_gpus = (run for run in members if not all(one.host_time for one in run))
+        beside_gpus = {id(one) for run in with_gpus for one in run}
+        if beside_gpus.isdisjoint(map(id, remnants)):
+            return runs
+        remnants = [process for process in remnants if id(process) not in beside_gpus]
+
+
 def _analyse(
     name: str,
     processes: list[ProcessSummary],
@@ -144,10 +164,7 @@ def _analyse(
     samples: list[HostSamples],
 ) -> Run:
     without_gpu = [process for process in processes if process.host_time]
-    workers = [process for process in processes if not process.host_time]
-    servers_apart = [process for process in without_gpu if not process.is_server]
-    remnants = [process for process in servers_apart if workers and process.is_remnant]
-    runs = find_runs([*workers, *remnants] or servers_apart or without_gpu)
+    runs = _runs(processes)
     number = options.run or len(runs)
     if number > len(runs):
         raise TraceError(f"{name}: has no run {number}, only {describe_runs(runs)}")
