@@ -12,7 +12,7 @@ from tracelyzer import _text
 from tracelyzer._alignment.build import build_run
 from tracelyzer._alignment.jobs import find_runs
 from tracelyzer._alignment.rank_tables import recording_rows
-from tracelyzer._alignment.screening import failures, screen
+from tracelyzer._alignment.screening import failures, graphs_captured_apart, screen
 from tracelyzer._alignment.unnamed_collectives import find_unnamed_collectives, with_collectives
 from tracelyzer._attribution.ledgers import attribute
 from tracelyzer._diagnosis import conclude
@@ -37,7 +37,7 @@ from tracelyzer._model.imported import Damage
 from tracelyzer._model.names import short_frames
 from tracelyzer._model.run import Run
 from tracelyzer._options import Options, Selection
-from tracelyzer._per_process.summary import ProcessSummary
+from tracelyzer._per_process.summary import CapturedGraph, ProcessSummary
 from tracelyzer._result import Result, name_origins
 from tracelyzer._result.comparison import Comparison
 from tracelyzer._result.loading import is_own_output, load_result
@@ -156,12 +156,16 @@ def _read_traces(
         _require_samples(inputs, outcomes)
         return Source(name, None, privacy, bool(damage), samples, skipped)
     runs = find_runs(processes)
-    if inferred := find_unnamed_collectives([job for jobs in runs for job in jobs]):
-        # Each process's ledger depends on which kernels are collectives, so all are read again.
+    inferred = find_unnamed_collectives([job for jobs in runs for job in jobs])
+    graphs = graphs_captured_apart(outcomes, processes)
+    if inferred or graphs:
+        # Each process's ledger depends on which kernels are collectives, and its operators on the
+        # graphs' captures. So all are read again.
         del outcomes, processes, runs
         reading.close()
         rules = with_collectives(rules, inferred)
-        processes, _ = screen(_read(detections, folder, options, rules, progress, reading))
+        outcomes = _read(detections, folder, options, rules, progress, reading, graphs)
+        processes, skipped = screen(outcomes)
         runs = find_runs(processes)
     if (number := options.run or len(runs)) > len(runs):
         described = describe_runs(recording_rows(runs, 0, 0))
@@ -204,6 +208,7 @@ def _read(
     rules: UserRules,
     progress: Progress,
     stack: ExitStack,
+    graphs: Sequence[CapturedGraph] = (),
 ) -> _Outcomes:
     """Return what each file holds. The event stores can be read until `stack` is closed."""
     tasks = [
@@ -212,7 +217,7 @@ def _read(
         if isinstance(one, Detection) and one.format.importer
     ]
     tasks.sort(key=lambda task: -task[1].size)
-    reader = Reader(folder, IN_MEMORY_BYTES // max(len(tasks), 1), options, rules)
+    reader = Reader(folder, IN_MEMORY_BYTES // max(len(tasks), 1), options, rules, graphs)
     if options.ray and tasks:
         from tracelyzer._execution.cluster import read_on_cluster
 

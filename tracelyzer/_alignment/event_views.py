@@ -115,6 +115,7 @@ _VIEWS: dict[str, tuple[Table, dict[str, _Column]]] = {
         },
     ),
     "counters": ("counters", {}),
+    "allocations": ("allocations", {}),
     "local_ledger": (
         "ledger",
         {

@@ -8,7 +8,7 @@ import polars as pl
 from tracelyzer._alignment.aligned_job import AlignedJob
 from tracelyzer._alignment.jobs import Job
 from tracelyzer._alignment.workers import Worker
-from tracelyzer._knowledge.patterns import KERNEL_PURPOSES
+from tracelyzer._knowledge.kernel_names import families
 from tracelyzer._knowledge.thresholds.alignment import MIN_TENSOR_REDUCTIONS_PER_STEP
 from tracelyzer._model.components import components
 from tracelyzer._model.schema.ledger import IS_MATCHED, SHARDING
@@ -34,7 +34,7 @@ def _expert_group_size(job: Job, collectives: pl.DataFrame) -> int | None:
     if not len(exchanges) or not (gpu := job.workers[0].summary.gpu):
         return None
     names = pl.concat([gpu.kernels["name"], exchanges["name"].unique()])
-    if not KERNEL_PURPOSES.label(names).eq("experts").any():
+    if not families(names).is_in(["experts", "routing"]).any():
         return None
     size: int = exchanges.select(pl.coalesce("stated_members", "members").mode().max()).item()
     return size if size > 1 else None

@@ -14,7 +14,7 @@ from tracelyzer._errors import (
     UnsupportedTraceError,
 )
 from tracelyzer._importers import InputFile
-from tracelyzer._per_process.summary import ProcessSummary
+from tracelyzer._per_process.summary import CapturedGraph, ProcessSummary
 
 _FileProcess = tuple[InputFile, ProcessSummary]
 _BASE_PERIOD_NS = 7_889_238 * 10**9
@@ -52,6 +52,19 @@ def screen(
         *map(str, failures(outcomes)),
         *copies,
         *captures,
+    ]
+
+
+def graphs_captured_apart(
+    outcomes: Mapping[InputFile, object], kept: list[ProcessSummary]
+) -> list[CapturedGraph]:
+    """Return the graphs that were captured in traces of their own, if the run replays any."""
+    if not any(one.launches.graph_launches for one in kept):
+        return []
+    run_files = {one.origin.file for one in kept}
+    found = (process for one in outcomes.values() if isinstance(one, list) for process in one)
+    return [
+        graph for one in found if one.origin.file not in run_files for graph in one.captured_graphs
     ]
 
 
@@ -140,7 +153,8 @@ def _drop_graph_captures(
         f"{_text.listing(sorted(set(captures.values())), 2)}: graph capture at start-up, which is "
         "not the run"
     ]
-    return [one for one in processes if one.number not in captures], reasons if captures else []
+    kept = [one for one in processes if one.number not in captures]
+    return kept, reasons if captures and not any(one.uses_captures for one in kept) else []
 
 
 def _drop_truncated(processes: list[ProcessSummary]) -> tuple[list[ProcessSummary], list[str]]:

@@ -1,13 +1,13 @@
 """Compares two results: whether steps got faster, and what changed."""
 
-from typing import Literal
-
 import polars as pl
 from msgspec.structs import replace
 
 from tracelyzer._compare.like_work import pair_like_work
+from tracelyzer._compare.name_lists import Subject
 from tracelyzer._compare.names import (
     largest_first,
+    layers_delta,
     whole_run_deltas,
     with_names,
     without_cutoff_artefacts,
@@ -59,8 +59,8 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
         min_change_ns = limits.MIN_CHANGE_SHARE * lead.time.before_ns if lead else 0
         return deltas(pairs_in_phase(measures, lead_phase), min_change_ns)
 
-    def by_name(what: Literal["kernels", "functions"]) -> list[NamedDelta]:
-        if not lead or (what == "functions" and (before.redacted or after.redacted)):
+    def by_name(what: Subject) -> list[NamedDelta]:
+        if not lead or (what in ("functions", "operators") and (before.redacted or after.redacted)):
             return []
         if whole_runs or is_scaled:
             return largest_first(whole_run_deltas(pairing.sides, what))
@@ -100,6 +100,9 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
         ranks=[RankDelta(rank, *rank_deltas) for rank, rank_deltas in ranks if rank_deltas],
         kernels=by_name("kernels")[:_MAX_NAMES],
         functions=by_name("functions")[:_MAX_NAMES],
+        families=by_name("families"),
+        operators=by_name("operators")[:_MAX_NAMES],
+        layers=layers_delta(results, lead_phase),
     )
     low, high = speedup_interval(lead.time) if lead else (None, None)
     comparison = replace(

@@ -9,7 +9,10 @@ from tracelyzer._result.comparison import Comparison, Prediction
 
 
 def find_prediction(comparison: Comparison, results: tuple[Result, Result]) -> Prediction | None:
-    """Return it for the advice on the earlier run whose subject explains most of the gain."""
+    """Return the gain that the earlier run predicted for the fix that seems to have been made.
+
+    That fix is the one whose finding, or whose advice on useful work, lost the most time since.
+    """
     if comparison.verdict != "faster" or not (time := comparison.time) or not time.after_ns:
         return None
     # Each fall is a share of the earlier run's time.

@@ -1,16 +1,15 @@
 """Pairs the like steps of two results, and measures them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, reduce
 from operator import add
-from typing import Literal
 
 import numpy as np
 import polars as pl
 from msgspec import Struct
 
+from tracelyzer._compare.name_lists import SPREADS, Subject, merge_names, profiled_names
 from tracelyzer._compare.statistics import Moments, Pair, paired_moments
 from tracelyzer._knowledge.causes import CATEGORIES, category_of
 from tracelyzer._knowledge.thresholds import comparison as limits
@@ -25,8 +24,6 @@ Key = tuple[str, int | None, int | None]
 Groups = dict[Key, Pair]
 
 SIDES = ("before", "after")
-
-_LINE_NUMBER = re.compile(r"\(\d+\)(?=: )")
 
 
 class RunSteps(Struct, frozen=True):
@@ -132,20 +129,17 @@ class StepPairing:
         ranks = sorted(before.keys() & after.keys())
         return {rank[0]: self._pair_groups([before[rank], after[rank]], measures) for rank in ranks}
 
-    def profile_groups(
-        self, what: Literal["kernels", "functions"]
-    ) -> tuple[list[str], Groups] | None:
+    def profile_groups(self, what: Subject) -> tuple[list[str], Groups] | None:
         """Return the names, and the groups measured by each. None means a result lacks them."""
-        profiles = [side.result.step_profiles for side in self.sides]
-        if not (profiles[0] and profiles[1]):
+        both = [one for side in self.sides if (one := side.result.step_profiles)]
+        lists = [profiled_names(one, what) for one in both]
+        if len(both) < len(self.sides) or (what in ("families", "operators") and not all(lists)):
             return None
-        both = [profiles[0], profiles[1]]
-        lists = [one.system_names if what == "kernels" else one.code_names for one in both]
-        names, indices = merge_name_lists(lists)
+        names, indices = merge_names(lists)
         sides: list[dict[Key, list[Moments]]] = [defaultdict(list), defaultdict(list)]
         for side, profile, index in zip(sides, both, indices, strict=True):
             for group in profile.groups:
-                times = group.kernel_times if what == "kernels" else group.function_times
+                times = getattr(group, SPREADS[what])
                 mean = np.bincount(index, times.means_ns, len(names)).astype(float)
                 deviation = np.bincount(index, times.deviations_ns, len(names)).astype(float)
                 side[self._key(group.phase, group.batch_size, group.tokens)].append(
@@ -217,13 +211,6 @@ class StepPairing:
 
         keys = _sort_keys((one[0], one[1], one[2]) for one in parts[0].keys() & parts[1].keys())
         return {key: paired_moments([samples(0, key), samples(1, key)]) for key in keys}
-
-
-def merge_name_lists(lists: Sequence[Sequence[str]]) -> tuple[list[str], list[list[int]]]:
-    """Merge lists, and give each name's index in the merged one. Line numbers are ignored."""
-    latest = {_LINE_NUMBER.sub("", name): name for names in lists for name in names}
-    index = {key: number for number, key in enumerate(latest)}
-    return list(latest.values()), [[index[_LINE_NUMBER.sub("", n)] for n in one] for one in lists]
 
 
 def pairs_in_phase(groups: Groups, phase: str | None) -> list[Pair]:

@@ -7,6 +7,7 @@ import polars as pl
 from tracelyzer import _text
 from tracelyzer._compare.samples import SIDES, StepPairing
 from tracelyzer._knowledge.causes import CAUSES, category_of
+from tracelyzer._knowledge.kernel_names import OTHER, family_label
 from tracelyzer._knowledge.thresholds import comparison as limits
 from tracelyzer._result import Result
 from tracelyzer._result.comparison import Comparison, Delta, PhaseDelta
@@ -137,9 +138,14 @@ def _reasons(comparison: Comparison) -> str:
         if abs(one.change_ns) >= limits.MIN_SECOND_CAUSE_SHARE * abs(causes[0].change_ns)
     ]
     if lead.name == "work":
+        # A family says more than a kernel's name, unless it is that of all unknown kernels.
+        families = [one for one in comparison.families[:1] if one.name != OTHER]
+        named = [(family_label(one.name), one) for one in families] or [
+            (_text.quote_name(one.name, 60), one) for one in comparison.kernels[:1]
+        ]
         labels = [
-            f"{_text.quote_name(one.name, 60)} ({_text.signed_duration(one.change_ns)})"
-            for one in comparison.kernels[:1]
+            f"{label} ({_text.signed_duration(one.change_ns)})"
+            for label, one in named
             if sign * one.change_ns > 0
         ]
     led = f", led by {_text.listing(labels)}" if labels else ""

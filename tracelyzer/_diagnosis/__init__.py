@@ -28,11 +28,11 @@ from tracelyzer._diagnosis.gains import Gains, predict
 from tracelyzer._diagnosis.hang import with_hang
 from tracelyzer._diagnosis.hosts.joining import JoinedSamples, join_samples
 from tracelyzer._diagnosis.observations import find_observations
-from tracelyzer._diagnosis.precision import lower_precision, worthwhile
 from tracelyzer._diagnosis.stall import worst_stall
 from tracelyzer._diagnosis.timeline import build_timeline
 from tracelyzer._diagnosis.verdict import decide
 from tracelyzer._diagnosis.warnings import find_warnings
+from tracelyzer._diagnosis.work_advice import propose, with_gains
 from tracelyzer._errors import TraceError
 from tracelyzer._metrics import steps
 from tracelyzer._metrics.causes import basis_ns, sum_by_cause
@@ -40,6 +40,9 @@ from tracelyzer._metrics.comparable_steps import comparable_steps
 from tracelyzer._metrics.hang import find_hang
 from tracelyzer._metrics.run_metrics import RunMetrics
 from tracelyzer._metrics.step_profiles import step_profiles
+from tracelyzer._metrics.work.memory import memory_record
+from tracelyzer._metrics.work.training import group_communication, training_record
+from tracelyzer._metrics.work.views import work_record
 from tracelyzer._model.run import Run
 from tracelyzer._options import StepTime
 from tracelyzer._result.top_names import top_names
@@ -79,13 +82,13 @@ def _conclude_gpu_time(
     verdict = decide(evidence, deployment.premise)
     unprofiled, gains = unprofiled_record(deployment, evidence), Gains()
     if not why_incomplete(run) and not run.is_only_startup:
-        advice = lower_precision(recorded)
+        advice = propose(recorded)
         work_fixes = {one.observation.id: one.fix for one in advice}
         gains = predict(context, deployment, detections, work_fixes, evidence, verdict.bottleneck)
         evidence = replace(
             evidence,
             findings=lower_confidence(gains.findings or evidence.findings, unprofiled),
-            work_advice=worthwhile(advice, gains.of_work),
+            work_advice=with_gains(advice, gains.of_work),
         )
         verdict = with_first_fix(decide(evidence, deployment.premise), evidence, detections, gains)
         verdict = qualify(verdict, evidence, unprofiled, recorded.steps["step"].n_unique())
@@ -124,7 +127,7 @@ def _with_checks_and_profiles(
     result: _result.Result, context: FindingContext, detections: list[Detection]
 ) -> _result.Result:
     """Add the parts of the result that only a run with GPU time has."""
-    metrics, code = context.metrics, code_behind_cpu_loss(context)
+    run, metrics, code = context.run, context.metrics, code_behind_cpu_loss(context)
     failures = [(one.kind.check, one.kind.id) for one in detections]
     like_steps = comparable_steps(result.steps, result.jobs)
     named_code = code.rename({"function": "name"})
@@ -133,7 +136,11 @@ def _with_checks_and_profiles(
         checks=run_checks(metrics, context.hosts, result, failures),
         host_functions=host_functions(code),
         top_kernels=top_names(metrics.kernels.select("name", "count", time="ns")),
-        step_profiles=step_profiles(like_steps, metrics.step_kernels, named_code),
+        step_profiles=step_profiles(like_steps, metrics, named_code),
+        work=work_record(run, metrics.work.by_code, metrics.steps),
+        training=training_record(run, metrics.steps, metrics.work.by_step),
+        process_groups=group_communication(run),
+        memory=memory_record(run),
     )
 
 

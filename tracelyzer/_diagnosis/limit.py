@@ -4,9 +4,10 @@ import polars as pl
 from msgspec import Struct
 
 from tracelyzer import _result, _text
-from tracelyzer._knowledge.gpus import GpuModel, gpu_model
+from tracelyzer._knowledge.kernel_names import MULTIPLYING
 from tracelyzer._knowledge.thresholds import limit as limits
 from tracelyzer._metrics.run_metrics import RunMetrics
+from tracelyzer._metrics.work.roofline import common_model, operator_rooflines
 
 
 class WorkLimit(Struct, frozen=True):
@@ -62,42 +63,32 @@ def _percent_during_kernels(metrics: list[_result.Metric]) -> dict[str, float]:
 
 
 def _from_shapes(metrics: RunMetrics) -> WorkLimit | None:
-    """Place each kernel on the roofline, whose ridge is where both limits are reached at once."""
-    kernels, models = metrics.kernels, {gpu_model(rank.model) for rank in metrics.run.ranks}
-    model = models.pop() if len(models) == 1 else GpuModel()
-    low_ridge: float = limits.MIN_RIDGE_FLOPS_PER_BYTE
-    high_ridge: float = limits.MAX_RIDGE_FLOPS_PER_BYTE
-    if model.tflops and model.memory:
-        low_ridge = high_ridge = 1000 * model.tflops / model.memory
-    # The ridge is that of 16-bit types. For others, only the clear cases count.
-    width, intensity = pl.col("element_bytes"), pl.col("intensity")
-    slowest = width.replace_strict(
-        {1: 1.0, 2: 1.0, 4: limits.MIN_32_BIT_SPEED_RATIO},
-        default=limits.MIN_64_BIT_SPEED_RATIO,
-        return_dtype=pl.Float64,
-    )
-    by_memory = kernels.filter(intensity < low_ridge * slowest)
-    by_compute = kernels.filter(intensity > high_ridge * 2 / width)
+    model = common_model(metrics.run)
+    operators = operator_rooflines(metrics.work.by_code, model)
+    by_memory, by_compute = operators.filter(bound="memory"), operators.filter(bound="compute")
+    # A multiply that is not modelled may be bound by either.
+    unknown = operators.filter(pl.col("bound").is_null(), pl.col("family").is_in(MULTIPLYING))
     minor, major = sorted([by_memory, by_compute], key=lambda one: float(one["ns"].sum()))
-    time, whole = float(major["ns"].sum()), float(kernels["ns"].sum())
-    is_mixed = time < limits.MIN_ROOFLINE_LEAD_RATIO * float(minor["ns"].sum())
+    time, whole = float(major["ns"].sum()), float(operators["ns"].sum())
+    is_mixed = time < limits.MIN_ROOFLINE_LEAD_RATIO * float(
+        minor["ns"].sum() + unknown["ns"].sum()
+    )
     if not time or is_mixed or time < limits.MIN_COMPUTE_COVERAGE_SHARE * whole:
         return None
     subject = (
         f"By their shapes, kernels with {_text.percent(time, whole)} of compute time are bound by"
     )
+    own_ns = float(major["kernel_ns"].sum())
     if major is by_memory:
-        rate = f"{float(major['operand_bytes'].sum()) / time:,.0f} GB/s"
+        rate = f"{float(major['bytes'].sum()) / own_ns:,.0f} GB/s"
         peak = f" of the GPU's {model.memory:,}" if model.memory else ""
         return WorkLimit(
             "memory_bandwidth", "roofline", f"{subject} memory bandwidth, at {rate}{peak}."
         )
-    rate = f"{float(major['flops'].sum()) / time / 1000:.3g} TFLOPS"
-    peak = (
-        f" of the GPU's {model.tflops:,}"
-        if model.tflops and (major["element_bytes"] == 2).all()
-        else ""
-    )
+    rate = f"{float(major['flops'].sum()) / own_ns / 1000:.3g} TFLOPS"
+    precision, *others = major["precision"].unique()
+    known = None if others else model.peak_tflops(precision)
+    peak = f" of the GPU's {known:,g}" if known else ""
     return WorkLimit("compute", "roofline", f"{subject} arithmetic, at {rate}{peak}.")
 
 

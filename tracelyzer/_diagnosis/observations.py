@@ -41,7 +41,7 @@ def find_observations(
 ) -> list[Observation]:
     decode_steps, hosts = steady(steps).filter(phase="decode"), evidence.hosts
     found = [
-        *(list(latency_observations(evidence.run.serving)) or _nothing_to_fix(verdict)),
+        *(list(latency_observations(evidence.run.serving)) or _nothing_to_fix(verdict, evidence)),
         *_no_demand(evidence),
         *_dummy_batches(steps),
         *_work_limit(verdict),
@@ -73,8 +73,8 @@ def latency_observations(serving: Serving | None) -> Iterator[Observation]:
         yield observation("queueing", "Requests wait in the queue", f"{share(ns)} is queueing.")
 
 
-def _nothing_to_fix(verdict: _result.Verdict) -> Iterator[Observation]:
-    if verdict.bottleneck == "none" and not verdict.next_steps:
+def _nothing_to_fix(verdict: _result.Verdict, evidence: Evidence) -> Iterator[Observation]:
+    if verdict.bottleneck == "none" and not verdict.next_steps and not evidence.work_advice:
         yield observation(
             "nothing_to_fix",
             "No bottleneck to fix",

@@ -18,7 +18,7 @@ from tracelyzer._knowledge.rules import UserRules, using_user_rules
 from tracelyzer._model.store import SpillStore
 from tracelyzer._options import Options
 from tracelyzer._per_process import summarise
-from tracelyzer._per_process.summary import ProcessSummary
+from tracelyzer._per_process.summary import CapturedGraph, ProcessSummary
 
 Task = tuple[InputFile, Detection]
 Outcome = list[ProcessSummary] | TraceError
@@ -44,6 +44,8 @@ class Reader(Struct, frozen=True):
     """How many bytes one file's event stores may keep in memory."""
     options: Options
     rules: UserRules
+    graphs: Sequence[CapturedGraph] = ()
+    """The graphs whose capture was found in an earlier reading of the files."""
 
     def __call__(self, task: Task, helpers: int = 0) -> Outcome:
         try:
@@ -51,7 +53,7 @@ class Reader(Struct, frozen=True):
                 processes = read_processes(*task, self.folder, self.options, helpers)
                 if helpers:
                     release_freed_memory()
-                return summarise(processes, SpillStore(self.folder, self.room))
+                return summarise(processes, SpillStore(self.folder, self.room), self.graphs)
         except TraceError as error:
             return error
 

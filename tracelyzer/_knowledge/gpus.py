@@ -8,6 +8,7 @@ from tracelyzer._knowledge.files import read_toml
 
 _GPUS = read_toml("gpus.toml")
 _NEUTRAL_WORD = re.compile(_GPUS["neutral"], re.IGNORECASE)
+TENSOR_CORE_RATIOS = {"tf32": 0.5, "half": 1, "fp8": 2, "fp4": 4}
 
 
 class GpuModel(Struct, frozen=True):
@@ -17,6 +18,8 @@ class GpuModel(Struct, frozen=True):
     """The bandwidth of its memory, in GB/s."""
     tflops: int | None = None
     """The rate of dense 16-bit arithmetic."""
+    fp32_tflops: float | None = None
+    """The rate of 32-bit arithmetic without the tensor cores."""
     host: int | None = None
     """The bandwidth to the host, in GB/s each way."""
     link: int | None = None
@@ -25,6 +28,13 @@ class GpuModel(Struct, frozen=True):
     """Whether GPUs can reach each other by something other than PCIe."""
     rack: bool = False
     """Whether NVLink spans hosts."""
+
+    def peak_tflops(self, precision: str | None) -> float | None:
+        """Return the dense rate for a type. Tensor cores double theirs as its width halves."""
+        if precision == "fp32":
+            return self.fp32_tflops
+        ratio = TENSOR_CORE_RATIOS.get(precision or "")
+        return self.tflops * ratio if self.tflops and ratio else None
 
 
 def gpu_model(name: str | None) -> GpuModel:

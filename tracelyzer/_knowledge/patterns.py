@@ -6,7 +6,11 @@ from tracelyzer._knowledge.causes import CAUSES, CODE, WORK
 from tracelyzer._knowledge.files import ENGINE_FILES, read_toml
 from tracelyzer._knowledge.rules import Rules, any_of
 
-_PATTERNS = read_toml("kernels.toml") | read_toml("host.toml") | read_toml("steps.toml")
+_PATTERNS = {
+    section: patterns
+    for name in ("kernels", "families", "host", "steps")
+    for section, patterns in read_toml(f"{name}.toml").items()
+}
 _PLAIN_NAME_START = r"_?|(?:[^_]|_[^Z])(?:[^<(]|\(anonymous namespace\))*"
 _MANGLED_NAME_START = r"_Z[NL]?(?:_GLOBAL__N_1|[a-z0-9_])*"
 """A capital letter opens the template arguments or the parameters of a mangled name."""
@@ -39,6 +43,11 @@ def _function_rules(section: str) -> Rules:
 
 KERNEL_CLASSES = _function_rules("kernel")
 KERNEL_PURPOSES = _rules("purpose")
+KERNEL_FAMILIES = Rules(_PATTERNS["family"])
+LOOSE_FAMILIES = Rules(_PATTERNS["last_resort"])
+USER_FAMILIES = Rules({}, "family", tuple(KERNEL_FAMILIES.labels), takes_new_labels=True)
+LIGHT_KERNELS = _rules("light_kernel")
+OPERATOR_FAMILIES = _rules("operator_family")
 KERNEL_PRECISIONS = _rules("precision")
 KERNEL_SIGNS = _rules("kernel_sign")
 COLLECTIVE_OPERATIONS = _function_rules("operation")
@@ -52,10 +61,11 @@ MODEL_PASSES = _rules("pass")
 OS_CALLS = _rules("os_call")
 PROCESS_ROLES = _rules("role")
 PYTHON_CALLS = _rules("python_call")
+SPAN_ROLES = _rules("span_role")
 STEP_MARKERS = _rules("step")
 ENGINES = Rules({key: engine["known_by"] for key, engine in ENGINE_FILES.items()}, "engine")
 USER_EXTENSIBLE_RULES = [
-    *(KERNEL_CLASSES, KERNEL_PURPOSES, COLLECTIVE_OPERATIONS),
+    *(KERNEL_CLASSES, KERNEL_PURPOSES, USER_FAMILIES, COLLECTIVE_OPERATIONS),
     *(HOST_ACTIVITIES, LIBRARY_FRAMES, ENGINES, STEP_MARKERS),
 ]
 """The rules to which a user's rules file may add patterns."""

@@ -43,10 +43,12 @@ class Rules(Struct, frozen=True, eq=False):
     """The name of the TOML table that holds the patterns, in our files and in a user's."""
     allowed: tuple[str, ...] = ()
     """Every label that may be given, if there are more than our patterns use."""
+    takes_new_labels: bool = False
+    """Whether a user may add labels of their own."""
 
     @property
     def labels(self) -> list[str]:
-        return list(self.allowed or self.patterns)
+        return list(dict.fromkeys([*(self.allowed or self.patterns), *self._user_patterns()]))
 
     def ordered(self) -> list[tuple[str, list[str]]]:
         """Return each label with its patterns, in the order in which they are tried."""
@@ -100,7 +102,7 @@ class Rules(Struct, frozen=True, eq=False):
         So our labels are tried one by one only if a name matches the union of their patterns.
         """
         texts, ours = matching_texts(names), any_of([*chain(*self.patterns.values())])
-        has_ours = texts["name"].str.contains(ours).any()
+        has_ours = ours and texts["name"].str.contains(ours).any()
         choices = [
             pl.when(pl.col("name").str.contains(any_of(patterns))).then(self.labels.index(label))
             for label, patterns in (self.ordered() if has_ours else self._user_patterns().items())

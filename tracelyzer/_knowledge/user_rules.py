@@ -1,5 +1,6 @@
 """Reads and checks the file that --rules names."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,11 @@ import polars as pl
 
 from tracelyzer._errors import TraceError, os_reason
 from tracelyzer._knowledge.patterns import USER_EXTENSIBLE_RULES
-from tracelyzer._knowledge.rules import UserRules, any_of
+from tracelyzer._knowledge.rules import Rules, UserRules, any_of
+
+_FAMILY_PURPOSES = ["attention", "experts"]
+"""These purposes of a kernel are also families, so a file may list them under either."""
+_MAX_FAMILIES = 100
 
 
 def read_user_rules(path: Path) -> UserRules:
@@ -20,19 +25,27 @@ def read_user_rules(path: Path) -> UserRules:
         raise TraceError(f"{path}: {os_reason(error)}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise TraceError(f"{path}: is not TOML: {error}") from None
-    sections = {rules.section: rules.labels for rules in USER_EXTENSIBLE_RULES}
+    sections = {rules.section: rules for rules in USER_EXTENSIBLE_RULES}
     found: UserRules = {}
     for section, table in tables.items():
         if section not in sections or not isinstance(table, dict):
             known = ", ".join(f"[{one}]" for one in sections)
             raise TraceError(f"{path}: {section!r} is not one of the tables {known}")
         for label, patterns in _dotted_items(table):
-            if label not in sections[section]:
-                known = ", ".join(sections[section])
-                raise TraceError(f"{path}: [{section}] has no key {label!r}; it has {known}")
-            where = f"{path}: [{section}] {label}"
-            found.setdefault(section, {})[label] = _validate_patterns(patterns, where)
+            home = "family" if section == "purpose" and label in _FAMILY_PURPOSES else section
+            _validate_label(label, sections[home], f"{path}: [{section}]")
+            own = found.setdefault(home, {}).setdefault(label, [])
+            own += _validate_patterns(patterns, f"{path}: [{section}] {label}")
+    if len(found.get("family", ())) > _MAX_FAMILIES:
+        raise TraceError(f"{path}: [family] has more than {_MAX_FAMILIES} keys")
     return found
+
+
+def _validate_label(label: str, rules: Rules, where: str) -> None:
+    if not rules.takes_new_labels and label not in rules.labels:
+        raise TraceError(f"{where} has no key {label!r}; it has {', '.join(rules.labels)}")
+    if rules.takes_new_labels and not re.fullmatch(r"[a-z][a-z0-9_]{0,29}", label):
+        raise TraceError(f"{where} {label!r}: use up to 30 small letters, digits and underscores")
 
 
 def _dotted_items(table: dict[str, object]) -> Iterator[tuple[str, object]]:

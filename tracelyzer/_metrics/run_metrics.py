@@ -12,6 +12,7 @@ from tracelyzer._metrics.figures import figures_by_rank
 from tracelyzer._metrics.selection import select_events
 from tracelyzer._metrics.steps import step_table
 from tracelyzer._metrics.traffic import peer_copy_records, sized_collectives
+from tracelyzer._metrics.work.sums import WorkSums, sum_work
 from tracelyzer._model.names import short_frames
 from tracelyzer._model.run import NO_STEP, Run
 
@@ -92,12 +93,13 @@ class RunMetrics:
 
     @cached_property
     def kernels(self) -> pl.DataFrame:
-        """The compute kernels' `count`, `ns`, `flops` and `operand_bytes`, by `source` and `name`.
-
-        Where shapes were recorded, they are also told apart by `intensity` and `element_bytes`.
-        """
-        keys = ["job", "source", "name", "intensity", "element_bytes"]
+        """The compute kernels' `count` and `ns`, by `source` and `name`."""
+        keys = ["job", "source", "name"]
         return self._op_sums["kernels"].drop("step").group_by(keys, maintain_order=True).sum()
+
+    @cached_property
+    def work(self) -> WorkSums:
+        return sum_work(self.run)
 
     @cached_property
     def suspected_collectives(self) -> pl.DataFrame:
@@ -131,17 +133,16 @@ class RunMetrics:
     @cached_property
     def _op_sums(self) -> dict[str, pl.DataFrame]:
         """The sums of each batch of `gpu_ops`, which is read once for all of them."""
-        costs, pair = ["flops", "operand_bytes"], ["from_device", "to_device"]
+        pair = ["from_device", "to_device"]
         copy_kind = ["route", "pageable", "bytes"]
-        columns = ["rank", "start_ns", "end_ns", "name", "op_class", "element_bytes"]
-        intensity = (pl.col("flops") / pl.col("operand_bytes")).round(1).alias("intensity")
+        columns = ["rank", "start_ns", "end_ns", "name", "op_class"]
         kernels, copies, peer_copies = [], [], []
-        for ops in self.run.batches("gpu_ops", [*columns, *costs, *copy_kind, *pair]):
+        for ops in self.run.batches("gpu_ops", [*columns, *copy_kind, *pair]):
             selected = select_events(self.run, ops)
             kernels.append(
                 selected.filter(op_class="compute")
-                .group_by("rank", "step", "name", intensity, "element_bytes", maintain_order=True)
-                .agg(pl.col(costs).sum(), **_COUNT_AND_TIME)
+                .group_by("rank", "step", "name", maintain_order=True)
+                .agg(**_COUNT_AND_TIME)
             )
             copies.append(
                 selected.filter(pl.col("route").is_in(["host_to_device", "device_to_host"]))

@@ -1,20 +1,24 @@
 """The kernels and host code of like steps, kept so that a later run can be compared with them."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from tracelyzer import _result, _text
+from tracelyzer._knowledge.kernel_names import OTHER, short_names
+from tracelyzer._metrics.run_metrics import RunMetrics
 from tracelyzer._model.step_buckets import LIKE, SAMPLE
 
 _MAX_GROUPS = 64
 
 
 def step_profiles(
-    steps: pl.DataFrame, kernels: pl.DataFrame, functions: pl.DataFrame
+    steps: pl.DataFrame, metrics: RunMetrics, functions: pl.DataFrame
 ) -> _result.StepProfiles | None:
-    """Return the time of each kernel and function in the costliest groups of like steps.
+    """Return the time of each kernel, family, operator and function in the costliest like steps.
 
-    `steps` come from `comparable_steps`. The other tables have `source`, `step`, `name` and `ns`.
+    `steps` come from `comparable_steps`. `functions` have `source`, `step`, `name` and `ns`.
     """
     if not len(steps):
         return None
@@ -30,18 +34,29 @@ def step_profiles(
         .join(groups, LIKE, nulls_equal=True)
         .select("group", "job", "step", "ranks", source="rank")
     )
-    kernel_names, kernel_spreads = _times_by_group(kernels, members, groups)
-    function_names, function_spreads = _times_by_group(functions, members, groups)
-    facts = groups.select(*LIKE, "steps").iter_rows(named=True)
+    kernels, work = metrics.step_kernels, metrics.work
+    tables = {
+        "kernel": kernels.with_columns(short_names(kernels["name"])),
+        "function": functions,
+        "family": work.by_step.rename({"rank": "source", "family": "name"}),
+        "operator": work.step_operators.rename({"rank": "source", "operator": "name"}),
+    }
+    names: dict[str, list[str]] = {}
+    spreads: dict[str, list[Any]] = {}
+    for what, table in tables.items():
+        names[what], spreads[f"{what}_times"] = _times_by_group(table, members, groups)
+    by_code = work.by_code.sort("ns", maintain_order=True)
+    family_of = dict(zip(short_names(by_code["name"]), by_code["family"], strict=True))
     return _result.StepProfiles(
-        system_names=kernel_names,
-        code_names=function_names,
+        system_names=names["kernel"],
+        code_names=names["function"],
         groups=[
-            _result.StepGroup(**group, kernel_times=kernel_times, function_times=function_times)
-            for group, kernel_times, function_times in zip(
-                facts, kernel_spreads, function_spreads, strict=True
-            )
+            _result.StepGroup(**group, **{key: own[number] for key, own in spreads.items()})
+            for number, group in enumerate(groups.select(*LIKE, "steps").iter_rows(named=True))
         ],
+        family_names=names["family"],
+        operator_names=names["operator"],
+        kernel_families=[family_of.get(name, OTHER) for name in names["kernel"]],
     )
 
 
@@ -52,8 +67,12 @@ def _times_by_group(
     times = (
         times.select("source", "step", "name", "ns").drop_nulls().join(members, ["source", "step"])
     )
-    times = times.with_columns(pl.col("name").cast(pl.String))
-    totals = times.group_by("name").agg(pl.sum("ns")).sort(-pl.col("ns").round(), "name")
+    times = times.with_columns(pl.col("name").cast(pl.Categorical))
+    totals = (
+        times.group_by("name")
+        .agg(pl.sum("ns"))
+        .sort(-pl.col("ns").round(), pl.col("name").cast(pl.String))
+    )
     names = totals["name"].head(_result.PROFILED_NAMES).to_list()
     samples = (
         times.filter(pl.col("name").is_in(names))

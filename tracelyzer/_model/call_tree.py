@@ -32,9 +32,7 @@ def with_call_tree(tables: Mapping[str, PartitionedTable]) -> dict[str, Partitio
     """Return the same tables, with the columns of the call tree filled in."""
     spans = _SpanReader(tables["spans"])
     calls = _Link("start_ns", "end_ns", ["annotation", "operator"], {"span_id": "id"})
-    launches = _Link(
-        "launch_start_ns", "launch_end_ns", ["operator"], {"operator_id": "id", "operator": "name"}
-    )
+    launches = _Link("launch_start_ns", "launch_end_ns", ["operator"], {"operator_id": "id"})
     return {
         **tables,
         "spans": _SpansWithTree(spans),

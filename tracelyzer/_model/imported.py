@@ -36,10 +36,7 @@ GPU_OPS = pl.Schema(
         "name": pl.Categorical(),
         "correlation": pl.Int64(),  # joins the call that launched it, within one process
         "bytes": pl.Int64(),
-        # Matrix multiplies and attention only, and only where shapes were recorded.
-        "flops": pl.Float64(),
-        "operand_bytes": pl.Float64(),
-        "element_bytes": pl.Int64(),
+        "blocks_per_sm": pl.Float32(),  # kernels only
         # Copies only.
         "route": ROUTE,
         "pageable": pl.Boolean(),
@@ -77,6 +74,9 @@ SPANS = pl.Schema(
         "shapes": pl.Categorical(),  # of the inputs, as JSON: [[8,512],[512,64]]
         "types": pl.Categorical(),  # of the inputs, as JSON: ["float","float"]
         "sequence": pl.Int64(),  # it ties a backward operator to its forward one
+        "values": pl.Categorical(),  # of the inputs that are no tensors, as JSON: ["","True"]
+        "stated_flops": pl.Float64(),  # Inductor may state these two for its kernels
+        "stated_gigabytes": pl.Float64(),
     }
 )
 
@@ -99,6 +99,17 @@ COUNTERS = pl.Schema(
         "device": pl.Int64(),
         "name": pl.Enum(["allocated_bytes", "reserved_bytes", *METRICS]),
         "value": pl.Int64(),
+    }
+)
+
+ALLOCATIONS = pl.Schema(
+    {
+        "time": pl.Int64(),
+        "device": pl.Int64(),
+        "thread": pl.Int32(),
+        "bytes": pl.Int64(),  # negative where a block is freed
+        "address": pl.Int64(),
+        "allocated_bytes": pl.Int64(),  # the total afterwards
     }
 )
 
@@ -178,5 +189,6 @@ class ImportedProcess(Struct, frozen=True):
     """The THREAD_STATES that were recorded, so that the lack of a span means that none occurred."""
     recordings: list[tuple[int, int]] = field(default_factory=list)
     """The parts of `recorded` that the trace states. A merged file can have several."""
+    allocations: pl.DataFrame = field(default_factory=ALLOCATIONS.to_frame)
     remarks: list[Remark] = field(default_factory=list)
     damage: Damage = field(default_factory=Damage)

@@ -17,7 +17,15 @@ from tracelyzer._model.dataframes import DistinctNames, ints
 from tracelyzer._model.intervals import Track
 
 Table = Literal[
-    "gpu_ops", "calls", "spans", "counters", "dependencies", "ledger", "host_activity", "host_work"
+    "gpu_ops",
+    "calls",
+    "spans",
+    "counters",
+    "allocations",
+    "dependencies",
+    "ledger",
+    "host_activity",
+    "host_work",
 ]
 BLOCK_ROWS = 250_000
 ROW = "row"
@@ -167,7 +175,7 @@ class EventStore(Struct, frozen=True):
         columns: Sequence[str] | None = None,
     ) -> Iterator[pl.DataFrame]:
         """Yield one device's rows, or all, that touch the time range, in at least one part."""
-        if device is None or (self.devices == 1 and name != "counters"):
+        if device is None or (self.devices == 1 and name not in ("counters", "allocations")):
             yield from self.tables[name].parts(start, end, columns)
             return
         asked = columns and list(dict.fromkeys([*columns, "device"]))

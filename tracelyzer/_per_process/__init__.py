@@ -3,6 +3,8 @@
 This is the stage that runs in parallel, in worker processes or on Ray.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 from msgspec.structs import replace
@@ -25,19 +27,26 @@ from tracelyzer._per_process.profiler_pauses import find_pauses
 from tracelyzer._per_process.signs import find_engine, find_signs, find_users
 from tracelyzer._per_process.spans import SpanSurvey
 from tracelyzer._per_process.steps import Workload
-from tracelyzer._per_process.summary import ProcessSummary
+from tracelyzer._per_process.summary import CapturedGraph, ProcessSummary
 from tracelyzer._per_process.truncation import longest_complete_stretch
+from tracelyzer._per_process.work import WorkDescriber
+from tracelyzer._per_process.work.allocations import describe_allocations
 
 _HOST_LAYERS = ["operator", "python", "annotation"]
 _SPANS_IN_MEMORY_BYTES = 32 << 20
 """Spans are read many times over, so this much of them stays in memory until that is done."""
 
 
-def summarise(processes: list[ImportedProcess], spill: SpillStore) -> list[ProcessSummary]:
-    """Analyse each of a file's processes. The list is emptied, to free their tables early."""
+def summarise(
+    processes: list[ImportedProcess], spill: SpillStore, graphs: Sequence[CapturedGraph] = ()
+) -> list[ProcessSummary]:
+    """Analyse each of a file's processes. The list is emptied, to free their tables early.
+
+    `graphs` were captured in other files, and may be those that these processes replay.
+    """
     activities = [_activities(process.gpu_ops) for process in processes]
     busiest = max((gpu.busy_ns for own in activities for gpu in own.values()), default=0)
-    return [_summarise_first(processes, own, busiest, spill) for own in activities]
+    return [_summarise_first(processes, own, busiest, spill, graphs) for own in activities]
 
 
 def _activities(ops: pl.DataFrame) -> dict[int, _result.Activity]:
@@ -56,6 +65,7 @@ def _summarise_first(
     activities: dict[int, _result.Activity],
     busiest: int,
     spill: SpillStore,
+    graphs: Sequence[CapturedGraph],
 ) -> ProcessSummary:
     process = waiting.pop(0)
     calls = classify_calls(process.calls, process.gpu_ops)
@@ -88,6 +98,14 @@ def _summarise_first(
         devices, tables = summariser.summarise_gpus(ops, corrections, activities, busiest)
     else:
         devices, tables = summariser.summarise_host(ops)
+    host_time = None if len(ops) else host_only.host_time(process, host, names)
+    del summariser, host
+    describer, is_training = WorkDescriber(spans, survey.layers), first_backward is not None
+    captured = describer.captured_graphs(calls, process.origin.rank)
+    of_rank = [one for one in graphs if one.job_rank == process.origin.rank]
+    ops = describer.describe(ops, devices, captured or of_rank or graphs, is_training)
+    allocations = describe_allocations(process.allocations, spans, is_training)
+    tables["allocations"] = BlockTable([allocations], spill)
     tables |= {"gpu_ops": BlockTable([ops], spill), "calls": BlockTable([calls], spill)}
     tables |= {"counters": BlockTable([process.counters], spill), "spans": spans.moved_to(spill)}
     return ProcessSummary(
@@ -108,7 +126,9 @@ def _summarise_first(
         users=find_users(names),
         frames=survey.frames,
         operators=survey.operators,
-        host_time=None if len(ops) else host_only.host_time(process, host, names),
+        host_time=host_time,
+        captured_graphs=captured,
+        uses_captures=ops["from_capture"].any(),
         store=EventStore(tables, len(devices)),
     )
 

@@ -7,10 +7,11 @@ import polars as pl
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from tracelyzer._knowledge.patterns import CALL_KINDS, KERNEL_CLASSES, KERNEL_PURPOSES
+from tracelyzer._knowledge.kernel_names import WHOLE_GRAPHS, families
+from tracelyzer._knowledge.patterns import CALL_KINDS, KERNEL_CLASSES
 from tracelyzer._knowledge.thresholds.gpu_records import MIN_GRAPH_CAPTURE_SHARE
 from tracelyzer._model.arrays import NONE, Bools, index_of, is_among, unique_values
-from tracelyzer._model.dataframes import codes, flags, ints, nullable
+from tracelyzer._model.dataframes import DistinctNames, codes, flags, ints, nullable
 from tracelyzer._model.intervals import Track
 from tracelyzer._model.schema.events import OP_CLASS
 
@@ -93,12 +94,15 @@ def link_launches(gpu_ops: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
         .then(pl.coalesce(pl.lit(kernel_class).cast(OP_CLASS), stated, pl.lit("compute", OP_CLASS)))
         .otherwise(pl.col("kind").cast(OP_CLASS))
     )
-    purpose = pl.lit(KERNEL_PURPOSES.label(gpu_ops["name"]))
-    has_family = purpose.is_in(["attention", "experts"]) & (op_class == "compute")
-    launch = {name: pl.lit(calls[column]).gather(call) for name, column in _LAUNCH_COLUMNS.items()}
-    return gpu_ops.with_columns(
-        op_class.alias("class"), family=pl.when(has_family).then(purpose), **launch
+    names = DistinctNames.of(gpu_ops["name"])
+    family = (
+        pl.when(pl.col("kind") == "graph")
+        .then(pl.lit(WHOLE_GRAPHS, pl.Categorical))
+        .when(op_class.is_in(["compute", "fused"]))
+        .then(families(names.names).cast(pl.Categorical)[names.index])
     )
+    launch = {name: pl.lit(calls[column]).gather(call) for name, column in _LAUNCH_COLUMNS.items()}
+    return gpu_ops.with_columns(op_class.alias("class"), family=family, **launch)
 
 
 def count_launches(calls: pl.DataFrame, ops: pl.DataFrame) -> LaunchCounts:

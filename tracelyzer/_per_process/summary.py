@@ -46,6 +46,12 @@ class DeviceSummary(Struct, frozen=True):
     """Without a GPU, the shares of the time in which its thread ran and was preempted."""
 
 
+class CapturedGraph(Struct, frozen=True):
+    job_rank: int | None
+    launches: pl.DataFrame
+    """A row for each kernel in order, with its operator and its code."""
+
+
 class ProcessSummary(Struct, frozen=True):
     origin: Origin
     recorded: tuple[int, int]
@@ -71,6 +77,9 @@ class ProcessSummary(Struct, frozen=True):
     operators: pl.Series
     host_time: _result.HostProcess | None
     """This is only given for a process without GPU work."""
+    captured_graphs: list[CapturedGraph]
+    uses_captures: bool
+    """Whether some of its kernels have their operators from a graph's capture."""
     store: EventStore
     number: int = 0
     """It tells the processes of one input apart. Screening assigns it."""

@@ -14,9 +14,11 @@ from markupsafe import Markup
 from tracelyzer import _text
 from tracelyzer._host_monitor.samples.serving import describe_latency
 from tracelyzer._knowledge.causes import CATEGORIES, CAUSES, category_of
+from tracelyzer._knowledge.kernel_names import family_label
 from tracelyzer._model.imported import METRICS
-from tracelyzer._report import gains, markdown, palette, phrases
+from tracelyzer._report import gains, markdown, palette, phrases, work
 from tracelyzer._report.charts import bars, columns, curve, stall
+from tracelyzer._report.charts import work as work_charts
 from tracelyzer._report.embedding import embed
 from tracelyzer._result import Gpu, Result, Timeline
 
@@ -101,6 +103,8 @@ def environment() -> Environment:
         "speedup_range": gains.speedup_range,
         "percent": _text.percent,
         "ranks": _text.ranks,
+        "size": _text.size,
+        "family": family_label,
         "counted": _text.count,
         "capitalise": _text.capitalise,
         "category": category_of,
@@ -121,6 +125,8 @@ def environment() -> Environment:
         curve=curve,
         gains=gains,
         phrases=phrases,
+        work_words=work,
+        work_charts=work_charts,
         describe_latency=describe_latency,
         number_ranges=_text.number_ranges,
         style=Markup((folder / "report.css").read_text(encoding="utf-8")),

@@ -8,8 +8,8 @@ from msgspec import Struct
 from tracelyzer import _text
 from tracelyzer._host_monitor.samples.serving import describe_latency
 from tracelyzer._knowledge.causes import CATEGORIES
-from tracelyzer._report import gains, phrases
-from tracelyzer._result import Result
+from tracelyzer._report import gains, phrases, work
+from tracelyzer._result import Finding, Result
 
 _MAX_BYTES = 3999
 _BAR_WIDTH = 20
@@ -68,9 +68,10 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
     yield f"**Latency:** {prose(describe_latency(result.latency))}" if result.latency else ""
     yield f"**Set apart:** {prose(phrases.set_apart(result))}" if result.excluded else ""
     yield _table(result)
-    for number, finding in enumerate(result.findings[: detail.findings], 1):
+    for number, finding in enumerate(work.first_actions(result, detail.findings), 1):
+        facts = phrases.facts(result, finding) if isinstance(finding, Finding) else ["useful work"]
         lines = [
-            f"{number}. **{prose(finding.title)}** ({', '.join(phrases.facts(result, finding))})",
+            f"{number}. **{prose(finding.title)}** ({', '.join(facts)})",
             *(f"   - {prose(line)}" for line in finding.evidence[: detail.evidence]),
             *(f"   - **Fix:** {prose(fix)}" for fix in finding.fixes[:1]),
             *([f"   - **Gain:** {prose(gains.sentence(finding.gain))}"] if finding.gain else []),
@@ -78,10 +79,11 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
         yield "\n".join(lines)
     for observation in phrases.headline_observations(result)[: detail.findings]:
         evidence = " ".join(map(prose, observation.evidence[: detail.evidence]))
-        if observation.gain:
-            fix = "".join(f" **Fix:** {prose(one)}" for one in observation.fixes[:1])
-            evidence += f"{fix} **Gain:** {prose(gains.sentence(observation.gain))}"
         yield f"**{prose(observation.title)}.** {evidence}"
+    if detail.changes:
+        yield "\n".join(
+            f"- **{label}:** {plain(text)}" for label, text in work.summary_lines(result)
+        )
     yield _what_if(result, detail.changes)
     if result.amdahl and detail.changes and result.verdict.bottleneck == "cpu":
         yield f"**Ceiling:** {prose(gains.ceiling(result.amdahl.run))}"

@@ -24,6 +24,21 @@ THREAD_FILLS = {
     "Waiting for the GIL": LAUNCHING,
     "Off the core": "#D55E00",
 }
+_FAMILY_FILLS = {
+    "matmul": "#009E73",
+    "convolution": "#3DBFB0",
+    "experts": "#7FD1A0",
+    "attention": "#A6C93A",
+    "routing": "#C9E6C0",
+    "norm": "#A99BE0",
+    "elementwise": "#E8D26A",
+    "reduction": "#D9A58A",
+    "softmax": "#C79A5B",
+    "copy": "#9DB7D5",
+    "layout": "#E3A8C8",
+    "kv_cache": "#C5D8EE",
+    "quantization": "#D5CCEE",
+}
 
 
 def verdict_colour(bottleneck: str) -> str:
@@ -47,3 +62,8 @@ def text_colour(fill: str) -> str:
     if fill == BLOCKED:
         return "currentColor"
     return "#fff" if fill in (COLOURS["interconnect"], LAUNCHING) else "#111"
+
+
+def family_fill(family: str | None) -> str:
+    """Families are all useful work, so those that multiply are greens, and the rest are muted."""
+    return _FAMILY_FILLS.get(family or "", "#B8BEC6")

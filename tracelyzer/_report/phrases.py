@@ -56,13 +56,9 @@ def affinity(ranges: list[tuple[int, int]]) -> str:
 
 
 def headline_observations(result: Result) -> list[Observation]:
-    """Return those for a short summary. Beside GPU time, those are on latency or have a gain."""
+    """Return those for a short summary. Beside GPU time, only those on latency are."""
     on_latency = ("front_end", "queueing")
-    return [
-        one
-        for one in result.observations
-        if not result.basis_ns or one.gain or one.id in on_latency
-    ]
+    return [one for one in result.observations if not result.basis_ns or one.id in on_latency]
 
 
 def other_steps(result: Result) -> list[str]:

@@ -13,18 +13,16 @@ from rich.text import Text
 from tracelyzer import _text
 from tracelyzer._host_monitor.samples.serving import describe_latency
 from tracelyzer._knowledge.causes import CATEGORIES
-from tracelyzer._report import gains, phrases
+from tracelyzer._report import gains, phrases, work
 from tracelyzer._report.palette import COLOURS, verdict_colour
-from tracelyzer._result import Notice, Result
+from tracelyzer._result import Finding, Notice, Observation, Result
 
 _BAR_WIDTH = 30
 _MAX_WIDTH = 100
 _LOG_INTERVAL_S = 10
 _MAX_HOST_SPANS = 5
-_INDENT = 6
-_MAX_FINDINGS = 3
 _MAX_CHANGES = 5
-_TO_ASCII = str.maketrans({"µ": "u", "±": "+-", gains.TIMES_SIGN: "x"})
+_TO_ASCII = str.maketrans({"µ": "u", "±": "+-", "→": "->", gains.TIMES_SIGN: "x"})
 
 
 @contextmanager
@@ -89,18 +87,14 @@ def show(result: Result, report: str | None, to_stderr: bool) -> None:
     if result.jobs:
         out.console.print(_breakdown(result, out.ascii) if result.gpus else _host_time(result, out))
         out.line()
-    for finding in result.findings[:_MAX_FINDINGS]:
-        cost = f"{phrases.cost(result, finding):>4}  "
-        out.line((cost, f"bold {COLOURS[finding.category]}"), (finding.title, "bold"))
-        gain = [f"Gain: {gains.sentence(finding.gain)}"] if finding.gain else []
-        out.indented_lines([*finding.fixes[:1], *gain], len(cost))
+    for action in work.first_actions(result):
+        _show_action(result, action, out)
+    for label, sentence in work.summary_lines(result):
+        out.line((f"{label}: ", "bold"), (sentence, ""))
     for host in result.hosts[:1] if result.jobs or not result.findings else ():
         out.line((f"Cores: {host.diagnosis}. ", "bold"), (host.summary, ""))
     for observation in phrases.headline_observations(result):
         out.line((f"{observation.title}. ", "bold"), (" ".join(observation.evidence), ""))
-        if observation.gain:
-            gain = [f"Gain: {gains.sentence(observation.gain)}"]
-            out.indented_lines([*observation.fixes[:1], *gain], _INDENT)
     for step in phrases.other_steps(result)[:1]:
         out.line(("Next: ", "bold"), (step, ""))
     if result.verdict.limit_evidence:
@@ -114,6 +108,16 @@ def show(result: Result, report: str | None, to_stderr: bool) -> None:
     if result.cost:
         out.line(("Cost: ", "bold"), (gains.cost(result), ""))
     out.end(result.warnings, report)
+
+
+def _show_action(result: Result, action: Finding | Observation, out: "Printer") -> None:
+    if isinstance(action, Finding):
+        cost, category, lines = phrases.cost(result, action), action.category, action.fixes[:1]
+    else:
+        cost, category, lines = "Work", "work", [*action.evidence[:1], *action.fixes[:1]]
+    out.line((margin := f"{cost:>4}  ", f"bold {COLOURS[category]}"), (action.title, "bold"))
+    gain = [f"Gain: {gains.sentence(action.gain)}"] if action.gain else []
+    out.indented_lines([*lines, *gain], len(margin))
 
 
 class Printer:

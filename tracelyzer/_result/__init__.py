@@ -12,6 +12,7 @@ from msgspec import Struct, json
 from tracelyzer import _text
 from tracelyzer._host_monitor.samples.serving import Latency as Latency
 from tracelyzer._result import previews
+from tracelyzer._result.work import GroupCommunication, Memory, Training, Work
 
 SCHEMA_VERSION = 1
 MAX_SPEEDUP = 1000.0
@@ -422,12 +423,17 @@ class StepGroup(Struct, frozen=True):
     steps: int
     kernel_times: Spread
     function_times: Spread
+    family_times: Spread | None = None
+    operator_times: Spread | None = None
 
 
 class StepProfiles(Struct, frozen=True):
     system_names: list[str]
     code_names: list[str]
     groups: list[StepGroup]
+    family_names: list[str] = []
+    operator_names: list[str] = []
+    kernel_families: list[str] = []
 
 
 class Observation(Struct, frozen=True):
@@ -607,6 +613,10 @@ class Result(Struct, frozen=True):
     excluded: list[Excluded] = []
     unprofiled: Unprofiled | None = None
     latency: Latency | None = None
+    work: Work | None = None
+    training: Training | None = None
+    process_groups: list[GroupCommunication] = []
+    memory: Memory | None = None
 
     def to_json(self) -> str:
         """Return the document that `tracelyzer analyze --json` writes."""

@@ -62,6 +62,13 @@ class RankDelta(Struct, frozen=True):
     work: Delta
 
 
+class LayersDelta(Struct, frozen=True):
+    count_before: int
+    count_after: int
+    layer: Delta
+    outside_layers: Delta
+
+
 class Diagnosis(Struct, frozen=True):
     id: str
     title: str
@@ -133,6 +140,9 @@ class Comparison(Struct, frozen=True):
     speedup_high: float | None = None
     prediction: Prediction | None = None
     ranking: list[RankedRun] = []
+    families: list[NamedDelta] = []
+    operators: list[NamedDelta] = []
+    layers: LayersDelta | None = None
 
     @property
     def common_groups(self) -> list[GroupDelta]:

@@ -57,13 +57,18 @@ class Privacy:
             **dict.fromkeys(["functions", "top_spans", "code_names", "thread_name"], self.code),
             **dict.fromkeys(["figures", "top_kernels", "system_names", "model"], self.system),
             **dict.fromkeys(["collectives", "pci_address", "kernels", "models"], self.system),
-            **dict.fromkeys(["throttles", "unavailable"], self.system),
+            **dict.fromkeys(["throttles", "unavailable", "sequence"], self.system),
+            **dict.fromkeys(["shapes", "types"], self.system),
+            **dict.fromkeys(["operators", "operator_names", "holders"], self.code),
+            **dict.fromkeys(["modules", "source_lines", "annotations"], self.code),
+            **dict.fromkeys(["family", "precision", "bound", "training_part"], str),
         }
 
     def clean_result(self, result: Result) -> Result:
         """Return the result with all text that came from traces cleaned."""
         self._is_genuine = self._is_genuine or judge_by_results([result])
         self.learn_system_names(result.timeline.system_names if result.timeline else [])
+        self.learn_system_names(one.name for one in (result.work.kernels if result.work else []))
         # Steps hold no text from a trace.
         without_steps = replace(result, steps=[], title=None, note=None, lookalike_labels=None)
         cleaned: Result = self._walk(without_steps, self.sentence)

@@ -75,7 +75,15 @@ TREATMENTS: dict[str, dict[str, _Treatment]] = {
     "recordings": {"first_file": _FILE},
     "data_issues": {"text": _issue_text, "warning": _ours},
     "signs": {"sign": _ours},
-    "gpu_ops": {"name": _system, "family": _ours, "call": _system, "operator": _code},
+    "gpu_ops": {
+        "name": _system,
+        "family": _ours,
+        "call": _system,
+        "shapes": _system,
+        "types": _system,
+    }
+    | dict.fromkeys(["operator", "module", "source", "annotation"], _code),
+    "allocations": {"operator": _code},
     "api_calls": {"name": _system},
     "spans": {"name": _span_name, "shapes": _system, "types": _system},
     "steps": {"phase": _ours},

@@ -109,7 +109,8 @@ def ranks_with_busy_experts(metrics: RunMetrics, kernel_speeds: pl.DataFrame) ->
     combines the experts' results, so that it fell behind since the tokens were dispatched.
     """
     batches = metrics.run.batches("gpu_ops", ["name", "family"])
-    experts = pl.concat(ops.filter(family="experts")["name"].unique() for ops in batches)
+    of_experts = pl.col("family").is_in(["experts", "routing"])
+    experts = pl.concat(ops.filter(of_experts)["name"].unique() for ops in batches)
     is_combine = (pl.col("operation") == "all_to_all") & name_suggests("combines", pl.col("family"))
     waits = metrics.collectives.filter(wait_cause="imbalance.uneven_work")
     evidence = [

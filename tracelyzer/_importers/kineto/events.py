@@ -31,6 +31,9 @@ OPERATOR_ARGUMENTS: Arguments = {
     "shapes": ("Input Dims", list),
     "types": ("Input type", list),
     "sequence": ("Sequence number", int),
+    "values": ("Concrete Inputs", list),
+    "stated_flops": ("kernel_flop", float),
+    "stated_gigabytes": ("kernel_num_gb", float),
 }
 COLLECTIVE_ARGUMENTS: Arguments = {
     "collective": ("Collective name", str),
@@ -50,6 +53,7 @@ _CORRELATION: Arguments = {"correlation": ("correlation", int)}
 _ON_STREAM: Arguments = {"device": ("device", int), "stream": ("stream", int), **_CORRELATION}
 _MOVED: Arguments = {"original_stream": ("original_stream", int)}
 """Where an exporter has moved a graph's node to another row, `stream` is only that row."""
+_GRID: Arguments = {"blocks_per_sm": ("blocks per SM", float)}
 _COPY: Arguments = {
     "bytes": ("bytes", int),
     "from_device": ("fromDevice", int),
@@ -64,6 +68,8 @@ _WAIT: Arguments = {
 }
 _MEMORY: Arguments = {
     "device": ("Device Id", int),
+    "bytes": ("Bytes", int),
+    "address": ("Addr", int),
     "allocated_bytes": ("Total Allocated", int),
     "reserved_bytes": ("Total Reserved", int),
 }
@@ -76,7 +82,7 @@ _TABLES = {
     "calls": TableSpec([Role.CALL, Role.HOST_SYNC], _CORRELATION),
     "gpu_ops": TableSpec(
         [Role.KERNEL, Role.COPY, Role.MEMSET, Role.COMMUNICATION],
-        _ON_STREAM | _MOVED | _EXTERNAL_ID | _COPY | COLLECTIVE_ARGUMENTS,
+        _ON_STREAM | _GRID | _MOVED | _EXTERNAL_ID | _COPY | COLLECTIVE_ARGUMENTS,
     ),
     "collectives": TableSpec([Role.COLLECTIVE_OPERATOR], _EXTERNAL_ID | COLLECTIVE_ARGUMENTS),
     "operators": TableSpec(

@@ -8,7 +8,6 @@ import polars as pl
 from msgspec.structs import replace
 
 from tracelyzer._importers.kineto.copies import describe_copies
-from tracelyzer._importers.kineto.element_sizes import ELEMENT_BYTES
 from tracelyzer._importers.kineto.events import (
     COLLECTIVE_ARGUMENTS,
     OPERATOR_ARGUMENTS,
@@ -16,8 +15,8 @@ from tracelyzer._importers.kineto.events import (
     RawTables,
 )
 from tracelyzer._importers.kineto.header import read_origin
-from tracelyzer._importers.kineto.shapes import operator_costs
 from tracelyzer._importers.kineto.signatures import Role
+from tracelyzer._knowledge.element_sizes import ELEMENT_BYTES
 from tracelyzer._model import imported
 from tracelyzer._model.dataframes import conform, ints
 from tracelyzer._model.imported import ImportedProcess
@@ -72,7 +71,6 @@ def build_process(
     gpu_ops, remarks = describe_copies(gpu_ops)
     gpu_ops = _with_collective_arguments(gpu_ops, raw["collectives"])
     gpu_ops = _with_enclosing_collective(gpu_ops, raw, signatures)
-    gpu_ops = _with_costs(gpu_ops, raw["operators"], signatures)
     origin = read_origin(header, label, pid, _stated_groups(gpu_ops))
     gpu_ops = _final_columns(gpu_ops)
     _sort_in_place(gpu_ops, "start", "correlation", "end", "stream")
@@ -88,6 +86,7 @@ def build_process(
         spans=conform(spans, imported.SPANS),
         stream_waits=_stream_waits(raw["stream_waits"]),
         counters=_counters(raw["memory"]),
+        allocations=_allocations(raw["memory"], signatures),
         dropped=Counter(),
         recordings=raw["windows"].filter(pl.col("end") > pl.col("start"))["start", "end"].rows(),
         remarks=remarks,
@@ -147,20 +146,6 @@ def _with_enclosing_collective(
     return gpu_ops.with_columns(pl.coalesce("collective", name))
 
 
-def _with_costs(
-    gpu_ops: pl.DataFrame, operators: pl.DataFrame, signatures: pl.DataFrame
-) -> pl.DataFrame:
-    """Share each operator's costs among its kernels, in proportion to their durations."""
-    if not operators["shapes"].count():
-        return gpu_ops
-    costs = operator_costs(_with_signature(operators, signatures.select("name")))
-    duration = (pl.col("end") - pl.col("start")) * (pl.col("kind") == "kernel")
-    total = duration.sum().over("external_id")
-    return gpu_ops.hstack(_look_up(gpu_ops, "external_id", costs)).with_columns(
-        pl.col("flops", "operand_bytes") * pl.when(total > 0).then(duration / total)
-    )
-
-
 def _stated_groups(gpu_ops: pl.DataFrame) -> list[dict[str, Any]]:
     """Return the process groups that the collectives name, in the form of the header's list."""
     if not gpu_ops["group"].count() and not gpu_ops["group_ranks"].count():
@@ -183,6 +168,9 @@ def _final_columns(ops: pl.DataFrame) -> pl.DataFrame:
         "correlation": pl.col("correlation"),
         "bytes_per_rank": pl.lit(False),
     }
+    if "blocks_per_sm" in stated:  # the compiled reader takes only the first decimals
+        hundredths = (100 * pl.col("blocks_per_sm") + 1e-9).floor()
+        columns["blocks_per_sm"] = (hundredths / 100).cast(pl.Float32)
     if "dtype" in stated:
         width = pl.col("dtype").cast(pl.String).replace_strict(ELEMENT_BYTES, default=None)
         columns["bytes"] = pl.coalesce(
@@ -219,6 +207,12 @@ def _counters(memory: pl.DataFrame) -> pl.DataFrame:
         ["allocated_bytes", "reserved_bytes"], index=["start", "device"], variable_name="name"
     )
     return conform(readings.rename({"start": "time"}), imported.COUNTERS).drop_nulls()
+
+
+def _allocations(memory: pl.DataFrame, signatures: pl.DataFrame) -> pl.DataFrame:
+    on_gpus = memory.filter(pl.col("device") >= 0, pl.col("bytes").is_not_null())
+    events = _with_signature(on_gpus, signatures.select("thread")).rename({"start": "time"})
+    return conform(events, imported.ALLOCATIONS)
 
 
 def _recorded_range(raw: RawTables) -> tuple[int, int]:

@@ -12,14 +12,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tracelyzer._importers.json_stream.repair import DECODING_ERRORS, repair_value
-from tracelyzer._importers.kineto.compiled.reader import INTEGER_KEYS
+from tracelyzer._importers.kineto.compiled.reader import NUMBER_KEYS
 from tracelyzer._importers.kineto.signatures import Role
 from tracelyzer._importers.numbers import integer
 from tracelyzer._model.arrays import Bools, Floats, Ints
 from tracelyzer._model.dataframes import conform
 
 Arguments = dict[str, tuple[str, type]]
-"""Maps a column's name to the key of an argument and its type: int, str or list."""
+"""Maps a column's name to the key of an argument and its type: int, float, str or list."""
 
 _COMMON_COLUMNS = {
     "row": pl.UInt32(),
@@ -27,6 +27,7 @@ _COMMON_COLUMNS = {
     "start": pl.Int64(),
     "end": pl.Int64(),
 }
+_NUMBER_TYPES: dict[type, pl.DataType] = {int: pl.Int64(), float: pl.Float64()}
 _ROWS_PER_PART = 1 << 17
 
 
@@ -46,7 +47,7 @@ class EventBatch(Protocol):
         """Return each event's "args" as JSON, in a bytes-like object."""
 
     def numbers(self, key: str, rows: Ints) -> Floats:
-        """Return one of INTEGER_KEYS, with NaN where it is absent or needs decoding."""
+        """Return one of NUMBER_KEYS, with NaN where it is absent or needs decoding."""
 
 
 class TableSpec:
@@ -63,7 +64,7 @@ class TableSpec:
         self.schema = pl.Schema(_COMMON_COLUMNS)
         fields: list[tuple[str, Any, Any]] = []
         for name, (key, kind) in arguments.items():
-            self.schema[name] = pl.Int64() if kind is int else pl.Categorical()
+            self.schema[name] = _NUMBER_TYPES.get(kind, pl.Categorical())
             decoded_as, default = (msgspec.Raw, b"null") if kind is list else (object, None)
             fields.append((name, decoded_as, msgspec.field(default=default, name=key)))
         struct = msgspec.defstruct("Arguments", fields, gc=False)
@@ -93,7 +94,7 @@ class TableBuilder:
         for name, values in common.items():
             self._arrays[name].append(values[rows])
         for name, (key, _) in self.spec.arguments.items():
-            if key in INTEGER_KEYS:
+            if key in NUMBER_KEYS:
                 self._arrays[name].append(batch.numbers(key, rows))
         if self.spec.arguments:
             self._is_decoded.append(batch.needs_decoding(rows))
@@ -136,7 +137,7 @@ class TableBuilder:
         }
         for column in self._decoded_columns():
             if (scanned := columns.get(column.name)) is not None:
-                column = column.zip_with(column.is_not_null(), scanned.cast(pl.Int64))
+                column = column.zip_with(column.is_not_null(), scanned.cast(column.dtype))
             columns[column.name] = column
         part = pl.DataFrame(columns)
         if required := self.spec.needs_any_of:
@@ -165,6 +166,8 @@ def _to_series(values: Sequence[Any], kind: type) -> pl.Series:
         codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
         distinct = pl.Series(list(map(_compact_list, codes)), dtype=pl.Categorical)
         return distinct[np.fromiter(map(codes.__getitem__, texts), np.uint32)]
+    if kind is float:
+        return pl.Series(list(map(str, values)), dtype=pl.String).cast(pl.Float64, strict=False)
     dtype = pl.Int64() if kind is int else pl.String()
     try:
         column = pl.Series(values, dtype=dtype)

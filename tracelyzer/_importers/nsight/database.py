@@ -43,13 +43,15 @@ class Export:
         """Return the columns that are named, with spaces between, for each type.
 
         A missing column is null, and a missing table is empty. The integers may include `process`
-        and `thread`, which are unpacked from the table's global id.
+        and `thread`, which are unpacked from the table's global id, and products such as `a*b`.
         """
         present = self.columns(table)
         schema: dict[str, pl.DataType] = dict.fromkeys(integers.split(), pl.Int64())
         schema |= dict.fromkeys(texts.split(), pl.String())
         schema |= dict.fromkeys(categoricals.split(), pl.Categorical())
-        stored = pl.Schema({name: dtype for name, dtype in schema.items() if name in present})
+        stored = pl.Schema(
+            {name: dtype for name, dtype in schema.items() if {*name.split("*")} <= present}
+        )
         global_id = "globalTid" if "globalTid" in present else "globalPid"
         unpacked = {}
         if global_id in present and schema.keys() & {"process", "thread"}:

@@ -61,7 +61,8 @@ def _read_batch(uri: str, schema: pl.Schema, source: str) -> pl.DataFrame:
     # rows, and takes nulls for integers, so a row of our own goes first.
     types = {name: "INTEGER" if dtype.is_integer() else "TEXT" for name, dtype in schema.items()}
     first_row = ", ".join(f'CAST(0 AS {type_}) AS "{name}"' for name, type_ in types.items())
-    columns = ", ".join(f'CAST("{name}" AS {type_})' for name, type_ in types.items())
+    quoted = {name: "*".join(f'"{factor}"' for factor in name.split("*")) for name in types}
+    columns = ", ".join(f"CAST({quoted[name]} AS {type_})" for name, type_ in types.items())
     try:
         with (
             adbc_driver_sqlite.connect(uri) as database,

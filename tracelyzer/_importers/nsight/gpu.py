@@ -10,6 +10,7 @@ from tracelyzer._model import imported
 
 _COMMON_COLUMNS = "process start end deviceId contextId streamId correlationId"
 _COLUMN_NAMES = {"deviceId": "device", "streamId": "stream", "correlationId": "correlation"}
+_BLOCKS = "gridX*gridY*gridZ"
 _DEVICE_COPY, _PEER_COPY = 8, 10
 _COPY_KINDS = {
     1: ("HtoD", "host_to_device"),
@@ -64,8 +65,14 @@ def _read_kernels(export: Export) -> pl.DataFrame:
     # The short name can be just "kernel".
     table = CUPTI + "KERNEL"
     name = "demangledName" if "demangledName" in export.columns(table) else "shortName"
-    kernels = export.resolve_names(export.read(table, f"{_COMMON_COLUMNS} {name}"), name)
-    return kernels.with_columns(kind=pl.lit("kernel", imported.OP_KIND))
+    kernels = export.resolve_names(export.read(table, f"{_COMMON_COLUMNS} {name} {_BLOCKS}"), name)
+    # A process numbers its GPUs in its own way, so their SMs are known only if all have as many.
+    sm_counts = export.read("TARGET_INFO_GPU", "smCount")["smCount"].unique()
+    sm_count = sm_counts.item() if len(sm_counts) == 1 else None
+    return kernels.with_columns(
+        kind=pl.lit("kernel", imported.OP_KIND),
+        blocks_per_sm=(pl.col(_BLOCKS) / (sm_count or None)).cast(pl.Float32),
+    ).drop(_BLOCKS)
 
 
 def _read_copies(export: Export) -> pl.DataFrame:

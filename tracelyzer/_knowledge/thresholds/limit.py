@@ -4,15 +4,6 @@ MIN_SATURATED_PERCENT = 60
 """A unit that averages this much of its peak is the limit, since real kernels never reach 100."""
 MIN_COMPUTE_COVERAGE_SHARE = 0.25
 """Samples or shapes must cover this share of compute time, or they cannot speak for the rest."""
-MIN_RIDGE_FLOPS_PER_BYTE = 30
-"""On any known GPU, a 16-bit kernel that does less arithmetic than this is bound by memory."""
-MAX_RIDGE_FLOPS_PER_BYTE = 600
-"""On any known GPU, a 16-bit kernel that does more than this is bound by arithmetic."""
-MIN_32_BIT_SPEED_RATIO = 1 / 16
-"""The least speed of 32-bit arithmetic against 16-bit. It may not use the tensor cores, and the
-trace does not say, so only kernels that are bound by memory even at this speed count as such."""
-MIN_64_BIT_SPEED_RATIO = 1 / 64
-"""The same for wider types, for which GPUs have fewer units still."""
 MIN_ROOFLINE_LEAD_RATIO = 2
 """Kernels with one limit must take this many times as long as the others, or the work is mixed."""
 MIN_LEADING_PHASE_SHARE = 0.6

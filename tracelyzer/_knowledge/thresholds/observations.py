@@ -13,10 +13,3 @@ MIN_DECODE_GROWTH_SHARE = 0.1
 """Decode slows with the context if its kernels grow by more than this, which jitter does not."""
 MIN_ATTENTION_GROWTH_SHARE = 0.5
 """Attention must have most of that growth, since a longer context slows nothing else."""
-MIN_WIDE_KERNEL_SHARE = 0.3
-"""Lower precision is advised if 32-bit multiplies take this share of compute time. A model in 16
-bits keeps a few, as for its router or its logits."""
-HALF_PRECISION_RATIOS = {"tf32": 2, "fp32": 16}
-"""16-bit tensor cores are at most this many times as fast, by the GPUs' published peaks."""
-MIN_ADVISED_SPEEDUP = 1.15
-"""Advice on useful work changes the model's results, and is given only if it can gain this much."""

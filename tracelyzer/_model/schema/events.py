@@ -9,6 +9,9 @@ from tracelyzer._model.imported import COUNTERS, LAYER, OP_KIND, ROUTE
 from tracelyzer._model.schema.declaration import Cause, Name, Row
 
 OP_CLASS = pl.Enum([*KERNEL_CLASSES.labels, *OP_KIND.categories])
+PRECISION = pl.Enum(["fp64", "fp32", "tf32", "half", "fp8", "fp4"])
+TRAINING_PART = pl.Enum(["input", "forward", "recompute", "backward", "optimizer"])
+TrainingPart = Annotated[str, TRAINING_PART]
 CallKind = Annotated[str, pl.Enum(CALL_KINDS.labels)]
 
 
@@ -27,7 +30,9 @@ class GpuOp(Row):
     name: Annotated[Name, "Its name."]
     kind: Annotated[Annotated[str, OP_KIND], "What sort of record it is."]
     op_class: Annotated[Annotated[str, OP_CLASS], "Whether it computes, communicates or copies."]
-    family: Annotated[Name | None, "What a kernel is for, such as `attention`, if a rule knows."]
+    family: Annotated[
+        Name | None, "What a kernel that does useful work is for, such as `attention`."
+    ]
     stream: Annotated[int | None, "Its stream."]
     step: Annotated[int | None, "The step in which it started."]
     collective_id: Annotated[int | None, "Its row in `collectives`."]
@@ -44,15 +49,32 @@ class GpuOp(Row):
         "The innermost operator that holds all of that call on its thread, in `spans`. A kernel "
         "replayed from a graph has one only if an operator surrounds the graph's launch.",
     ]
-    operator: Annotated[Name | None, "That operator's name."]
+    operator: Annotated[Name | None, "That operator's name, or the one in the graph's capture."]
     bytes: Annotated[int | None, "The size of a copy, a memset or a collective."]
     route: Annotated[Annotated[str, ROUTE] | None, "Where a copy goes."]
     pageable: Annotated[bool | None, "Whether a copy uses pageable host memory."]
     from_device: Annotated[int | None, "The source GPU of a copy."]
     to_device: Annotated[int | None, "The target GPU of a copy."]
-    flops: Annotated[float | None, "The arithmetic of a multiply or attention, from shapes."]
-    operand_bytes: Annotated[float | None, "The size of its operands and result."]
-    element_bytes: Annotated[int | None, "The size of one of their elements."]
+    blocks_per_sm: Annotated[float | None, "A kernel's thread blocks for each of the GPU's SMs."]
+    from_capture: Annotated[
+        bool | None, "Whether its operator and its code are those of its graph's capture."
+    ]
+    shapes: Annotated[Name | None, "The shapes of its operator's inputs, as JSON."]
+    types: Annotated[Name | None, "Their types, as JSON."]
+    operator_share: Annotated[
+        float | None,
+        "A compute kernel's share of the kernel time of its operator's call. Its sum counts calls. "
+        "It is null in a graph, unless the capture is known.",
+    ]
+    flops: Annotated[float | None, "That share of the operator's arithmetic, from its shapes."]
+    operand_bytes: Annotated[float | None, "That share of the size of its operands and results."]
+    precision: Annotated[
+        Annotated[str, PRECISION] | None, "The type in which it multiplies, if known."
+    ]
+    module: Annotated[Name | None, "The class of the innermost `nn.Module` around the launch."]
+    source: Annotated[Name | None, "The innermost Python function around it that is no library's."]
+    annotation: Annotated[Name | None, "The program's innermost annotation or NVTX range there."]
+    training_part: Annotated[TrainingPart | None, "Its part of a training step."]
 
 
 class ApiCall(Row):
@@ -116,3 +138,17 @@ class CounterSample(Row):
     time_ns: Annotated[int, "When it was taken."]
     name: Annotated[Annotated[str, COUNTERS["name"]], "What was measured."]
     value: Annotated[int, "Bytes, or for a metric the percentage of its peak."]
+
+
+class Allocation(Row):
+    """A block of GPU memory that PyTorch's allocator handed out or took back."""
+
+    TABLE = "allocations"
+    PARTITIONED_BY = "rank"
+    rank: Annotated[int, "The GPU."]
+    time_ns: Annotated[int, "When it did."]
+    bytes: Annotated[int, "The block's size, which is negative if it was freed."]
+    allocated_bytes: Annotated[int | None, "The total afterwards. Older traces do not state it."]
+    held_at_peak: Annotated[bool, "Whether the block was in use at the recording's peak."]
+    operator: Annotated[Name | None, "The operator that asked for such a block."]
+    training_part: Annotated[TrainingPart | None, "The part of a training step in which it did."]

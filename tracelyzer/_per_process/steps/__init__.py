@@ -93,7 +93,7 @@ def _step_totals(ops: pl.DataFrame, step: Ints, launched: Ints) -> pl.DataFrame:
             pl.col("end").max(),
             compute.sum(),
             graphed_ns=(compute * (pl.col("call_kind") == "graph_launch")).sum(),
-            attention_ns=(compute * (purpose == "attention")).sum(),
+            attention_ns=(compute * (pl.col("family") == "attention")).sum(),
             prefill_ns=(compute * (purpose == "prefill")).sum(),
             decode_ns=(compute * (purpose == "decode")).sum(),
             launches=pl.col("correlation").n_unique().cast(pl.Int64),

@@ -25,7 +25,7 @@ class Box(Struct, frozen=True):
 def share_bar(totals: dict[str, int], waited: dict[str, int] | None = None) -> list[Box]:
     """Return a bar of the categories. The part of each spent waiting for a rank is striped."""
     parts = list(category_parts(totals, waited))
-    return _row(parts, sum(ns for _, ns, _ in parts))
+    return side_by_side(parts, sum(ns for _, ns, _ in parts))
 
 
 def time_bar(totals: dict[str, int], longest: int) -> list[Box]:
@@ -58,7 +58,7 @@ def thread_times(thread: LaunchThread) -> list[int | None]:
 
 def thread_bar(thread: LaunchThread) -> list[Box]:
     times = [ns or 0 for ns in thread_times(thread)]
-    return _row(zip(THREAD_FILLS, times, THREAD_FILLS.values(), strict=True), sum(times))
+    return side_by_side(zip(THREAD_FILLS, times, THREAD_FILLS.values(), strict=True), sum(times))
 
 
 def core_bar(thread: ThreadLoad) -> list[Box]:
@@ -75,7 +75,7 @@ def collective_bar(one: Collective, among: list[Collective]) -> list[Box]:
         ("Transfer", one.transfer_ns, COLOURS["interconnect"]),
         ("Unexplained", one.unexplained_ns, COLOURS["unknown"]),
     ]
-    return _row(
+    return side_by_side(
         parts, max(other.wait_ns + other.transfer_ns + other.unexplained_ns for other in among)
     )
 
@@ -122,7 +122,7 @@ def label_that_fits(width: float, *labels: str) -> str:
     return next((label for label in labels if (len(label) + 2) * _CHAR_WIDTH_PERCENT < width), "")
 
 
-def _row(parts: Iterable[tuple[str, int, str]], whole: int) -> list[Box]:
+def side_by_side(parts: Iterable[tuple[str, int, str]], whole: int) -> list[Box]:
     """Place parts side by side, each given as a name, a time and a fill."""
     parts = [part for part in parts if part[1]]
     boxes, x, total = [], 0.0, sum(ns for _, ns, _ in parts)

@@ -2,6 +2,7 @@
 
 from tracelyzer import _text
 from tracelyzer._knowledge.causes import CATEGORIES, CAUSES
+from tracelyzer._knowledge.kernel_names import family_label
 from tracelyzer._report import palette, phrases
 from tracelyzer._report.gains import format_speedup
 from tracelyzer._result.comparison import (
@@ -101,6 +102,20 @@ def cause(name: str) -> str:
     return _text.capitalise(CAUSES[name].label) if name in CAUSES else name
 
 
+def family(name: str) -> str:
+    return _text.capitalise(family_label(name))
+
+
+def layer_changes(comparison: Comparison) -> list[tuple[str, Delta]]:
+    if not (layers := comparison.layers):
+        return []
+    counts = " then ".join(map(str, dict.fromkeys([layers.count_before, layers.count_after])))
+    return [
+        (f"One layer, of {counts}", layers.layer),
+        ("Outside the layers", layers.outside_layers),
+    ]
+
+
 def noise(delta: Delta) -> str:
     return "unknown" if delta.noise_ns is None else f"±{_text.duration(delta.noise_ns)}"
 
@@ -136,10 +151,16 @@ def highlights(comparison: Comparison, max_rows: int) -> list[tuple[str, str, De
     kinds: dict[str, list[tuple[str, Delta]]] = {
         "Cause": [(cause(one.name), one) for one in comparison.causes],
         "Rank": sorted(parts, key=lambda part: -abs(part[1].change_ns)),
+        "Family": [(family(one.name), one) for one in comparison.families],
+        "Operator": [(_text.quote_name(one.name, 50), one) for one in comparison.operators[:1]],
+        "Layer": layer_changes(comparison),
         "Kernel": [(_text.quote_name(one.name, 50), one) for one in comparison.kernels],
         "Function": [(_text.quote_name(one.name, 50), one) for one in comparison.functions],
     }
     whole = comparison.time.before_ns if comparison.time else 0
+
+    if comparison.verdict == "same":  # they are of one step each, which may differ by chance
+        del kinds["Layer"]
 
     def is_notable(delta: Delta) -> bool:
         return delta.significant or (delta.noise_ns is None and 100 * abs(delta.change_ns) > whole)

@@ -31,7 +31,9 @@ from tracelyzer._importers.kineto.signatures import (
 )
 from tracelyzer._model.arrays import NONE, Bools, Floats, Ints
 
-INTEGER_KEYS = ["External id", "device", "stream", "correlation", "Sequence number"]
+_INTEGER_KEYS = ["External id", "device", "stream", "correlation", "Sequence number"]
+_FRACTION_KEY = "blocks per SM"
+NUMBER_KEYS = [*_INTEGER_KEYS, _FRACTION_KEY]
 """Most events have no other argument that we keep, so these are read without decoding."""
 
 MAX_EVENT_BYTES = 8192
@@ -44,18 +46,21 @@ _TAIL = re.compile(
     )
 )
 # A float64 holds any integer of 15 digits exactly.
-_INTEGER_ARGUMENT = re.compile(rb'"(%b)": ?(\d{1,15}+)\s*+[,}]' % "|".join(INTEGER_KEYS).encode())
+_NUMBER_ARGUMENT = re.compile(
+    rb'"(%b|(%b))": ?(\d{1,15}+(?(2)(?:\.\d++)?+))\s*+[,}]'
+    % ("|".join(_INTEGER_KEYS).encode(), _FRACTION_KEY.encode())
+)
 
 
 class _TailKind(IntEnum):
     UNSUPPORTED = 0
     FLOW = 1  # a whole flow event
-    INTEGERS_ONLY = 2  # all the arguments that we keep are among INTEGER_KEYS
+    NUMBERS_ONLY = 2  # all the arguments that we keep are among NUMBER_KEYS
     NEEDS_DECODING = 3
 
 
 _LAYOUT = np.dtype(
-    [(name, np.int64) for name in ("kind", "args_start", "args_end", "ts", "dur", *INTEGER_KEYS)]
+    [(name, np.int64) for name in ("kind", "args_start", "args_end", "ts", "dur", *NUMBER_KEYS)]
 )
 """A tail's kind, and the offsets of its parts. An absent part has 0, where no number begins."""
 
@@ -108,7 +113,7 @@ class CompiledReader:
     def __init__(self, signatures: Signatures, argument_keys: Iterable[str]) -> None:
         """`argument_keys` are the keys of all the arguments that the importer keeps."""
         self._signatures = signatures
-        self._decoded_keys = frozenset(argument_keys).difference(INTEGER_KEYS)
+        self._decoded_keys = frozenset(argument_keys).difference(NUMBER_KEYS)
         self._reset()
 
     def _reset(self) -> None:
@@ -139,7 +144,7 @@ class CompiledReader:
         head_ids = self._head_ids(text, starts, tail_starts)
         tail_ids = self._tail_ids(text, tail_starts, ends)
         kinds = self._layouts["kind"][tail_ids]
-        is_span = self._head_is_valid[head_ids] & (kinds >= _TailKind.INTEGERS_ONLY)
+        is_span = self._head_is_valid[head_ids] & (kinds >= _TailKind.NUMBERS_ONLY)
         count = _count_leading(np.where(is_flow, kinds == _TailKind.FLOW, is_span))
         if not count:
             return None, True
@@ -205,11 +210,11 @@ def _parse_tail(tail: bytes, decoded_keys: frozenset[str]) -> dict[str, int]:
     # The pattern could also match within a nested object or a string, but the one would have a
     # brace and the other a backslash.
     if decoded_keys.isdisjoint(arguments) and tail.count(b"{") <= 1 and b"\\" not in tail:
-        found = {one[1].decode(): one for one in _INTEGER_ARGUMENT.finditer(tail)}
-        stated = {key: bytes(arguments[key]) for key in INTEGER_KEYS if key in arguments}
-        if stated == {key: one[2] for key, one in found.items()}:
-            offsets = {key: one.start(2) for key, one in found.items()}
-            return {"kind": _TailKind.INTEGERS_ONLY, **parts, **offsets}
+        found = {one[1].decode(): one for one in _NUMBER_ARGUMENT.finditer(tail)}
+        stated = {key: bytes(arguments[key]) for key in NUMBER_KEYS if key in arguments}
+        if stated == {key: one[3] for key, one in found.items()}:
+            offsets = {key: one.start(3) for key, one in found.items()}
+            return {"kind": _TailKind.NUMBERS_ONLY, **parts, **offsets}
     start, end = match.span(3)
     return {"kind": _TailKind.NEEDS_DECODING, "args_start": start, "args_end": end, **parts}
 

@@ -1,0 +1,1 @@
+"""Breaks useful work down by what it computes."""

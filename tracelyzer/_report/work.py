@@ -1,0 +1,100 @@
+"""Describes the inside of useful work, in the words that all outputs share."""
+
+from collections.abc import Iterator
+
+from tracelyzer import _text
+from tracelyzer._knowledge.kernel_names import family_label
+from tracelyzer._knowledge.thresholds.work import MIN_ADVISED_SPEEDUP
+from tracelyzer._report.gains import TIMES_SIGN
+from tracelyzer._result import Finding, Observation, Result
+from tracelyzer._result.work import Breakdown, GroupCommunication, Layers, Operator, Training
+
+_MAX_FAMILIES, _MAX_FINDINGS, _MAX_ADVICE = 4, 3, 2
+_MIN_FAMILY_SHARE = 0.03
+_PRECISIONS = {"half": "16-bit", "fp8": "8-bit", "fp4": "4-bit"}
+
+
+def first_actions(result: Result, max_findings: int = _MAX_FINDINGS) -> list[Finding | Observation]:
+    """Return the first findings, with the best advice on useful work ranked among them by gain."""
+    ranked: list[Finding | Observation] = [*result.findings[:max_findings]]
+    for advice in [one for one in result.observations if gains_now(one)][
+        : min(_MAX_ADVICE, max_findings)
+    ]:
+        lesser = (
+            n for n, one in enumerate(ranked) if one.gain and _speedup(one) < _speedup(advice)
+        )
+        ranked.insert(next(lesser, len(ranked)), advice)
+    return ranked
+
+
+def gains_now(advice: Observation) -> bool:
+    return _speedup(advice) >= MIN_ADVISED_SPEEDUP
+
+
+def _speedup(action: Finding | Observation) -> float:
+    return action.gain.speedup if action.gain else 1
+
+
+def summary_lines(result: Result) -> Iterator[tuple[str, str]]:
+    """Yield a label and a sentence for each line of a short summary."""
+    if work := result.work:
+        yield "Useful work", f"{_text.capitalise(families(work))}."
+    if result.training:
+        yield "A training step", training(result.training)
+    elif work and work.layers:
+        yield "Layers", layers(work.layers)
+    later = [one.title for one in result.observations if one.gain and not gains_now(one)]
+    if later:
+        yield "For later", f"{'. '.join(later)}. Mending that gains little by itself now."
+
+
+def families(work: Breakdown) -> str:
+    """Return a phrase such as "attention 45% and matrix multiplies 14%"."""
+    shares = [(one.family, one.total_ns / max(work.total_ns, 1)) for one in work.families]
+    large = [one for one in shares[:_MAX_FAMILIES] if one[1] >= _MIN_FAMILY_SHARE]
+    return _text.listing([f"{family_label(name)} {_text.percent(share)}" for name, share in large])
+
+
+def layers(found: Layers) -> str:
+    step = "step" if found.phase in ("unknown", "train") else f"{found.phase} step"
+    return (
+        f"A recorded {step} is {found.count:,} layers of {_text.duration(found.layer_ns)}, and "
+        f"{_text.duration(found.outside_layers_ns)} outside them."
+    )
+
+
+def training(step: Training) -> str:
+    passes = {"forward": step.forward, "backward": step.backward, "optimizer": step.optimizer}
+    seen = {name: part for name, part in passes.items() if part.gpu_ns or part.host_ns}
+    on_gpu = [f"{name} {_text.duration(part.gpu_ns)}" for name, part in seen.items()]
+    on_host = [_text.duration(part.host_ns) for part in seen.values()]
+    again = step.recomputation_ns
+    recomputed = f" Backward recomputes for {_text.duration(again)}." if again else ""
+    return (
+        f"{_text.capitalise(_text.listing(on_gpu))} on the GPU. On the host, as recorded, "
+        f"{_text.listing(on_host)}.{recomputed}"
+    )
+
+
+def precision(name: str) -> str:
+    return _PRECISIONS.get(name, name.upper())
+
+
+def shapes(operator: Operator) -> str:
+    """Return the shapes of its tensors, each as a product of its sizes."""
+    tensors = (operator.shapes or "").replace("[", "").split("]")
+    return ", ".join(filter(None, (one.strip(",").replace(",", TIMES_SIGN) for one in tensors)))
+
+
+def rate(operator: Operator) -> str:
+    if operator.exceeds_peak:
+        return "withheld"
+    if operator.tflops and operator.bound in ("compute", None):
+        return f"{operator.tflops:,.{0 if operator.tflops >= 10 else 2}f} TFLOPS"
+    return "" if operator.gb_per_s is None else f"{operator.gb_per_s:,.0f} GB/s"
+
+
+def group(one: GroupCommunication) -> str:
+    if one.group_id is None:
+        return f"No known group: {_text.ranks(one.ranks)}"
+    return f"{one.kind or 'A'} group of {one.size}: {_text.ranks(one.ranks)}"
