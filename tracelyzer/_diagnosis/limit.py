@@ -71,7 +71,7 @@ def _from_shapes(metrics: RunMetrics) -> WorkLimit | None:
     minor, major = sorted([by_memory, by_compute], key=lambda one: float(one["ns"].sum()))
     time, whole = float(major["ns"].sum()), float(operators["ns"].sum())
     is_mixed = time < limits.MIN_ROOFLINE_LEAD_RATIO * float(
-        minor["ns"].sum() + unknown["ns"].sum()
+        pl.concat([minor, unknown])["ns"].sum()
     )
     if not time or is_mixed or time < limits.MIN_COMPUTE_COVERAGE_SHARE * whole:
         return None

@@ -100,10 +100,11 @@ def _summarise_first(
         devices, tables = summariser.summarise_host(ops)
     host_time = None if len(ops) else host_only.host_time(process, host, names)
     del summariser, host
-    describer, is_training = WorkDescriber(spans, survey.layers), first_backward is not None
+    is_training = first_backward is not None
+    describer = WorkDescriber(spans, survey.layers, is_training)
     captured = describer.captured_graphs(calls, process.origin.rank)
     of_rank = [one for one in graphs if one.job_rank == process.origin.rank]
-    ops = describer.describe(ops, devices, captured or of_rank or graphs, is_training)
+    ops = describer.describe(ops, devices, captured or of_rank or graphs)
     allocations = describe_allocations(process.allocations, spans, is_training)
     tables["allocations"] = BlockTable([allocations], spill)
     tables |= {"gpu_ops": BlockTable([ops], spill), "calls": BlockTable([calls], spill)}

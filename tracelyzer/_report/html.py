@@ -94,6 +94,7 @@ def environment() -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_printable,
+        optimized=False,  # each template is rendered once
         trim_blocks=True,
         lstrip_blocks=True,
     )

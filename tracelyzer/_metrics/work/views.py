@@ -98,7 +98,7 @@ def _operator(row: dict[str, Any]) -> records.Operator:
         name=trace_name(row["name"]),
         shapes=row["shapes"],
         types=row["types"],
-        family=row["family"] or OTHER,
+        family=row["family"] if calls else OTHER,
         count=max(round(calls), 1) if calls else row["count"],
         total_ns=row["total_ns"],
     )

@@ -37,8 +37,8 @@ _COLUMNS = pl.Schema(
 class WorkDescriber:
     """It knows one process's spans, of which only the `layers` that occur need be searched."""
 
-    def __init__(self, spans: BlockTable, layers: set[str]) -> None:
-        self._spans, self._layers = spans, layers
+    def __init__(self, spans: BlockTable, layers: set[str], is_training: bool) -> None:
+        self._spans, self._layers, self._is_training = spans, layers, is_training
 
     def captured_graphs(self, calls: pl.DataFrame, job_rank: int | None) -> list[CapturedGraph]:
         """Return the graphs that the process captured while it was recorded."""
@@ -54,13 +54,12 @@ class WorkDescriber:
         ops: pl.DataFrame,
         devices: Sequence[DeviceSummary],
         graphs: Sequence[CapturedGraph],
-        is_training: bool,
     ) -> pl.DataFrame:
         """Return the operations with the columns that say what they are part of."""
         described = ops
         if len(ops) and self._layers:
             described = self._with_operators(ops, devices, graphs)
-        if len(ops) and is_training:
+        if len(ops) and self._is_training:
             described = described.with_columns(training_parts(ops, self._spans))
         return ops.with_columns(conform(described, _COLUMNS))
 
@@ -90,7 +89,7 @@ class WorkDescriber:
         columns = [*OPERATOR_COLUMNS, ROW]
         operators = spans_around(self._spans, in_layer("operator"), launches, columns)
         named = operators.rename({"name": "operator", ROW: "operator_call"})
-        code = find_code(self._spans, self._layers, launches)
+        code = find_code(self._spans, self._layers, launches, self._is_training)
         return named.cast({"operator_call": pl.Int64}).hstack(code)
 
 

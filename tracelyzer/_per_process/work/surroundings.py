@@ -8,9 +8,9 @@ import polars as pl
 
 from tracelyzer._knowledge.patterns import LIBRARY_FRAMES, SPAN_ROLES, STEP_MARKERS
 from tracelyzer._knowledge.thresholds.work import MAX_NUMBERED_LABELS
-from tracelyzer._model.arrays import NONE, Bools, Ints, index_of, unique_values
+from tracelyzer._model.arrays import NONE, Bools, Ints, index_of, sorted_unique, unique_values
 from tracelyzer._model.dataframes import DistinctNames, codes, ints, nullable
-from tracelyzer._model.intervals import BEFORE_ALL_TIME
+from tracelyzer._model.intervals import AFTER_ALL_TIME, BEFORE_ALL_TIME
 from tracelyzer._model.nesting import last_reaching, outermost_first
 from tracelyzer._model.store import BlockTable
 from tracelyzer._per_process.spans import LAYERS
@@ -51,7 +51,9 @@ def spans_around(
         np.full(len(moments.start), BEFORE_ALL_TIME),
     )
     kept: list[pl.DataFrame] = []
+    starts = sorted_unique(moments.start)
     for part in spans.parts(columns=needed):
+        part = part.filter(_holds_a_start(part, starts))
         part = part.filter(is_wanted(part))
         start, end, threads = (ints(part, name) for name in ("start", "end", "thread"))
         kept.append(part[:0, list(columns)])
@@ -69,6 +71,12 @@ def spans_around(
             best[rows], best_start[rows] = sum(map(len, kept)) + place, start[around]
             kept.append(part[distinct, list(columns)])
     return pl.concat(kept)[nullable("row", best).cast(pl.UInt32)]
+
+
+def _holds_a_start(spans: pl.DataFrame, starts: Ints) -> Bools:
+    """Most Python calls launch nothing, and need not be nested."""
+    following = np.append(starts, AFTER_ALL_TIME)[starts.searchsorted(ints(spans, "start"))]
+    return np.asarray(following <= ints(spans, "end"))
 
 
 def in_layer(layer: str) -> Chooser:
@@ -98,7 +106,9 @@ def _is_own_annotation(spans: pl.DataFrame) -> Bools:
     return found & ~is_marker & ~has_role("autograd", "library_label")(spans)
 
 
-def find_code(spans: BlockTable, layers: set[str], launches: Moments) -> pl.DataFrame:
+def find_code(
+    spans: BlockTable, layers: set[str], launches: Moments, is_training: bool
+) -> pl.DataFrame:
     """Return the `module`, `source` and `annotation` of each launch.
 
     Backward runs on a thread of its own, outside the program's code. Its work counts for the code
@@ -107,11 +117,13 @@ def find_code(spans: BlockTable, layers: set[str], launches: Moments) -> pl.Data
     found = dict.fromkeys(["module", "source", "annotation"], _no_names(len(launches.start)))
     if layers.isdisjoint(["python", "annotation"]):
         return pl.DataFrame(found)
-    node = spans_around(spans, has_role("autograd"), launches, ["name", "sequence"])
-    is_backward = node["name"].is_not_null().to_numpy()
-    forward = _forward_operators(spans, ints(node, "sequence"))
-    if "python" in layers:
+    is_backward, moments = np.zeros(len(launches.start), np.bool_), launches
+    if is_training:
+        node = spans_around(spans, has_role("autograd"), launches, ["name", "sequence"])
+        is_backward = node["name"].is_not_null().to_numpy()
+        forward = _forward_operators(spans, ints(node, "sequence"))
         moments = forward.where(forward.thread != NONE, launches)
+    if "python" in layers:
         found["source"] = spans_around(spans, _is_own_frame, moments)["name"]
         modules = spans_around(spans, has_role("module"), moments)["name"]
         found["module"] = _renamed(modules, pl.col("name").str.replace(r"_\d+$", ""))

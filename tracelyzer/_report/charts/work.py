@@ -21,6 +21,7 @@ from tracelyzer._result.work import (
 WIDTH, HEIGHT = 1000, 280
 MEMORY_HEIGHT = 130
 _MAX_DOTS = 60
+_MIN_DOT_SHARE, _MIN_DRAWN_SHARE = 0.001, 0.05
 _LABELLED_DOTS = 6
 _LABEL_ROOM = 150, 13
 _KIND_FILLS = {"collective": COLOURS["interconnect"], "copy": COLOURS["memory"], "gap": BLOCKED}
@@ -141,12 +142,19 @@ def roofline(breakdown: Breakdown, work: Work) -> Roofline | None:
     points = [
         (one, one.flops / one.bytes, one.tflops)
         for one in breakdown.operators
-        if one.flops and one.bytes and one.tflops and min(one.flops, one.bytes, one.tflops) > 0
+        if one.flops
+        and one.bytes
+        and one.tflops
+        and min(one.flops, one.bytes, one.tflops) > 0
+        and one.total_ns >= _MIN_DOT_SHARE * breakdown.total_ns
     ][:_MAX_DOTS]
-    if not points:
+    if not points or breakdown.modelled_share < _MIN_DRAWN_SHARE:
         return None
     slope = max(work.peak_gb_per_s or 0, 0) / 1000
-    peaks = {name: peak for name, peak in work.peak_tflops.items() if slope and peak > 0}
+    used = {one.precision for one, *_ in points} & work.peak_tflops.keys() or work.peak_tflops
+    peaks = {
+        name: peak for name, peak in work.peak_tflops.items() if slope and peak > 0 and name in used
+    }
     ridges = [peak / slope for peak in peaks.values()]
     across = _Axis.around([*ridges, *(x for _, x, _ in points)], 0, WIDTH)
     up = _Axis.around([*peaks.values(), *(y for *_, y in points)], HEIGHT, 0)
