@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from tracelyzer._alignment.clock_shift import ClockShift
 from tracelyzer._knowledge.causes import CODE, FIRST_COLLECTIVE
+from tracelyzer._knowledge.kernel_names import short_names
 from tracelyzer._model.arrays import NONE
 from tracelyzer._model.run import Partition, PartitionedTable
 from tracelyzer._model.schema import TABLES
@@ -94,6 +95,7 @@ _VIEWS: dict[str, tuple[Table, dict[str, _Column]]] = {
         "gpu_ops",
         {
             "id": lambda owner: owner.id_of("op"),
+            "short_name": lambda _: pl.col("name").map_batches(short_names, pl.Categorical),
             "op_class": lambda _: pl.col("class"),
             "collective_id": Owner.collective_of_op,
             "call_id": lambda owner: owner.id_of("call_number"),

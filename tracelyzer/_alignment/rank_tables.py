@@ -12,6 +12,7 @@ from tracelyzer._alignment.aligned_job import AlignedJob, RankedWorker
 from tracelyzer._alignment.clock_shift import ClockShift
 from tracelyzer._alignment.layout import find_layout
 from tracelyzer._alignment.matching import stage_labels
+from tracelyzer._knowledge.gpus import gpu_model
 from tracelyzer._model.components import components
 from tracelyzer._model.schema.hosts import BlockingCall, LaunchThread, SelfTime
 from tracelyzer._model.schema.ranks import (
@@ -75,6 +76,8 @@ def rank_rows(aligned: AlignedJob, process_numbers: dict[int, int]) -> Iterator[
             device=gpu.device if gpu else None,
             model=origin.gpu_models.get(worker.device),
             memory_bytes=origin.gpu_memory.get(worker.device),
+            peak_gb_per_s=gpu_model(origin.gpu_models.get(worker.device)).memory,
+            peak_tflops=gpu_model(origin.gpu_models.get(worker.device)).tflops,
             pci_address=origin.gpu_addresses.get(worker.device),
             stage=aligned.members[stages[index]].rank,
             team=aligned.members[teams[index]].rank,

@@ -57,9 +57,11 @@ def families(work: Breakdown) -> str:
 
 def layers(found: Layers) -> str:
     step = "step" if found.phase in ("unknown", "train") else f"{found.phase} step"
+    is_tiny = 1000 * found.outside_layers_ns < found.count * found.layer_ns
+    outside = "next to nothing" if is_tiny else _text.duration(found.outside_layers_ns)
     return (
         f"A recorded {step} is {found.count:,} layers of {_text.duration(found.layer_ns)}, and "
-        f"{_text.duration(found.outside_layers_ns)} outside them."
+        f"{outside} outside them."
     )
 
 

@@ -77,6 +77,7 @@ TREATMENTS: dict[str, dict[str, _Treatment]] = {
     "signs": {"sign": _ours},
     "gpu_ops": {
         "name": _system,
+        "short_name": _system,
         "family": _ours,
         "call": _system,
         "shapes": _system,

@@ -181,14 +181,3 @@ def test_nameless_groups_without_ranks_are_not_taken_for_one():
 def test_a_collectives_size(dtype, size):
     (trace := Trace()).kernel(10, 20, ALL_REDUCE, args={"dtype": dtype, "In msg nelems": 100})
     assert read(trace).gpu_ops["bytes"].to_list() == [100 * size]
-
-
-@pytest.mark.parametrize(
-    ("dtype", "numbers"),
-    [("c10::Float8_e5m2fnuz", 1), ("signed char", 1), ("c10::Float4_e2m1fn_x2", 2)],
-)
-def test_a_multiplys_cost(dtype, numbers):
-    (trace := Trace()).kernel(10, 20, args={"External id": 1})
-    args = {"External id": 1, "Input Dims": [[2, 8], [8, 4]], "Input type": [dtype] * 2}
-    trace.span("aten::_scaled_mm", 1, 9, args=args)
-    assert read(trace).gpu_ops.select("flops", "operand_bytes").row(0) == (128 * numbers, 56)

@@ -118,7 +118,7 @@ def alignment(metrics: RunMetrics) -> Proposal | None:
 
 
 def small_kernels(metrics: RunMetrics) -> Proposal | None:
-    work = _work(metrics).with_columns(2 * pl.col("small"))
+    work = _work(metrics).with_columns(small=2 * pl.col("small"))
     if _share(metrics, work, "small") < limits.MIN_SMALL_KERNEL_SHARE:
         return None
     evidence = (

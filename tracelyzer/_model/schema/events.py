@@ -28,6 +28,7 @@ class GpuOp(Row):
         int | None, "How long before `start_ns` it began to wait for the kernel ahead of it."
     ]
     name: Annotated[Name, "Its name."]
+    short_name: Annotated[Name | None, "That name as the report gives it, for all its variants."]
     kind: Annotated[Annotated[str, OP_KIND], "What sort of record it is."]
     op_class: Annotated[Annotated[str, OP_CLASS], "Whether it computes, communicates or copies."]
     family: Annotated[

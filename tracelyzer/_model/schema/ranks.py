@@ -37,6 +37,8 @@ class Rank(Row):
     device: Annotated[int | None, "The GPU's number within the process."]
     model: Annotated[str | None, "The GPU's model."]
     memory_bytes: Annotated[int | None, "The size of the GPU's memory."]
+    peak_gb_per_s: Annotated[int | None, "Its published bandwidth, if we know the model."]
+    peak_tflops: Annotated[int | None, "The published rate of dense 16-bit arithmetic, likewise."]
     pci_address: Annotated[str | None, "The GPU's address on the host's PCI bus."]
     stage: Annotated[int, "The first rank of those that it reduces with."]
     team: Annotated[int, "The first rank of those that any collective or a process ties it to."]
