@@ -15,7 +15,7 @@ from tests.conftest import ROOT
 from tests.saved_tables import reference
 from tests.saved_tables.folders import SAMPLES, STARVED, save
 
-PAGE = (ROOT / "docs" / "queries.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "guide" / "queries.md").read_text(encoding="utf-8")
 QUERIES = re.findall(r"(?s)Try `(.*?)`.*?```sql\n(.*?)```", PAGE)
 
 
