@@ -12,7 +12,7 @@ import pytest
 from tests.builder import Trace
 from tests.conftest import ROOT
 
-PAGE = (ROOT / "docs" / "development.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "internals" / "development.md").read_text(encoding="utf-8")
 EXAMPLES = dict(re.findall(r"(?s)```\w+\n# ([\w/.]+)[^\n]*\n(.*?)```", PAGE))
 IMPORTER = """
 from tracelyzer._importers.kineto import read_kineto

@@ -31,7 +31,7 @@ def test_the_baseline_holds_every_improvement(scores):
 
 def test_the_manual_and_the_readme_give_the_current_score(scores):
     table = scorecard.summary(scores)
-    assert table in (ROOT / "docs" / "validation.md").read_text("utf-8")
+    assert table in (ROOT / "docs" / "internals" / "validation.md").read_text("utf-8")
     limits = (ROOT / "README.md").read_text("utf-8").partition("## Limits")[2]
     quoted = re.findall(r"\d+ of \d+", " ".join(limits.split()))
     assert len(quoted) >= 3

@@ -1,4 +1,4 @@
-"""Writes the reference in docs/tables.md from the schema: python -m tests.saved_tables.reference"""
+"""Describes the tables from their schema. `python -m tests.manual` writes that into the manual."""
 
 import inspect
 from pathlib import Path
@@ -10,8 +10,7 @@ import polars as pl
 from tracelyzer._model.schema import TABLES
 from tracelyzer._model.schema.declaration import CAUSE
 
-PAGE = Path(__file__).parents[2] / "docs" / "tables.md"
-MARKER = "<!-- The rest is written by: python -m tests.saved_tables.reference -->\n"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "tables.md"
 _TYPE_NAMES = {pl.Int64: "integer", pl.Float64: "float", pl.Boolean: "boolean"}
 
 
@@ -19,13 +18,13 @@ def type_name(dtype):
     if isinstance(dtype, pl.List):
         return f"list of {type_name(dtype.inner)}"
     if dtype == CAUSE:
-        return "[cause](method.md#the-ledger)"
+        return "[cause](findings.md#causes)"
     if isinstance(dtype, pl.Enum):
         return ", ".join(f"`{value}`" for value in dict.fromkeys(dtype.categories))
     return _TYPE_NAMES.get(dtype.base_type(), "text")
 
 
-def reference():
+def tables():
     lines = ["", "| Table | A row is |", "|---|---|"]
     lines += [f"| [`{n}`](#{n}) | {row.__doc__.splitlines()[0]} |" for n, row in TABLES.items()]
     for name, row in TABLES.items():
@@ -36,11 +35,3 @@ def reference():
             kind = type_name(row.schema()[column]) + " or null" * is_optional
             lines.append(f"| `{column}` | {kind} | {description} |")
     return "\n".join(lines) + "\n"
-
-
-def current_page():
-    return PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER + reference()
-
-
-if __name__ == "__main__":
-    PAGE.write_text(current_page(), encoding="utf-8")

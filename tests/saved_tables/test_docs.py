@@ -44,11 +44,6 @@ def total_ms(found):
     return approx(sum(one["dur"] for one in found) / 1e3, rel=1e-3)
 
 
-def test_the_reference_is_current():
-    page = reference.PAGE.read_text(encoding="utf-8")
-    assert page == reference.current_page(), "run python -m tests.saved_tables.reference"
-
-
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("sample_traces").symlink_to(SAMPLES)
