@@ -3,10 +3,12 @@
 python3 dev.py analyze TRACES    run the tracelyzer command
 python3 dev.py test [ARGS]       run the tests: all of them in parallel, or those that ARGS select
 python3 dev.py lint              run ruff, mypy and import-linter
+python3 dev.py lint-scripts      lint and type-check the report's JavaScript, which needs npm
 """
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -40,6 +42,13 @@ def install(with_tools: bool) -> None:
     (tools if with_tools else core).touch()
 
 
+def lint_scripts() -> None:
+    """Lint and type-check the report's JavaScript, with the tools that package.json names."""
+    npm = shutil.which("npm") or sys.exit("Linting the report's scripts needs Node.js and npm.")
+    installed = subprocess.call([npm, "install", "--no-package-lock", "--silent"], cwd=ROOT)
+    sys.exit(installed or subprocess.call([npm, "run", "--silent", "lint"], cwd=ROOT))
+
+
 def main() -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("tracelyzer needs Python 3.11 or later")
@@ -58,6 +67,8 @@ def main() -> None:
         run("ruff", "format", "--check", ".")
         run("mypy", "--strict")
         sys.exit(subprocess.call([PYTHON.with_name("lint-imports"), "--no-cache"], cwd=ROOT))
+    elif command == "lint-scripts":
+        lint_scripts()
     else:
         run("tracelyzer", command, *arguments, inside=False)
 

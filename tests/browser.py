@@ -1,4 +1,4 @@
-"""A real Chromium for the tests and the benchmark."""
+"""Real browsers for the tests and the benchmark."""
 
 import os
 import shutil
@@ -22,3 +22,11 @@ def chromium():
         places.append(playwright.chromium.executable_path)
         found = next((place for place in places if place and Path(place).is_file()), None)
         yield found and playwright.chromium.launch(executable_path=found, args=_QUIET)
+
+
+@contextmanager
+def firefox():
+    """The one in FIREFOX or on PATH, which is driven over WebDriver BiDi. None if there is none."""
+    with sync_playwright() as playwright:
+        found = os.getenv("FIREFOX") or shutil.which("firefox-esr") or shutil.which("firefox")
+        yield found and playwright.firefox.launch(channel="moz-firefox", executable_path=found)

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 import tracelyzer
-from tests.browser import chromium
+from tests.browser import chromium, firefox
 from tests.builder import write_all
 from tests.simulator import simulate
 from tracelyzer._cli import main
@@ -104,10 +104,12 @@ def command(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as found:
+def browser(request):
+    """Chromium, unless a test asks for "firefox" as an indirect parameter."""
+    name = getattr(request, "param", "chromium")
+    with {"chromium": chromium, "firefox": firefox}[name]() as found:
         if not found:
-            pytest.skip("needs Chromium, on PATH or in CHROMIUM")
+            pytest.skip(f"needs {name.title()}, on PATH or in {name.upper()}")
         yield found
 
 

@@ -1,19 +1,6 @@
 // Words about an event: briefly under the pointer, and in full once it is chosen.
 
 const SHOWN_FRAMES = 6;
-const line = (...children) => element("p", "", ...children);
-const strong = (text) => element("b", "", text);
-const code = (text) => element("code", "", text);
-
-function button(text, action) {
-  const made = element("button", "button", text);
-  made.addEventListener("click", () => {
-    action();
-    changed();
-    box.focus({ preventScroll: true });
-  });
-  return made;
-}
 
 function headLines(event, letters) {
   const { lane, at } = event;
@@ -47,16 +34,25 @@ function showTip(event, x, y) {
 }
 
 function showDetails() {
-  if (!choice) return $("chosen").replaceChildren();
-  const words = element(
-    "div",
-    "",
-    ...headLines(choice, 300),
-    ...collectiveLines(),
-    ...launchLines(),
-  );
-  const beside = choice.members.length > 1 ? membersTable() : element("div", "", ...stackLines());
-  $("chosen").replaceChildren(words, beside);
+  const columns =
+    choice && ((choice.lane.kind === "steps" && stepDetails(choice)) || eventDetails());
+  $("chosen").replaceChildren(...(columns || []));
+}
+
+function eventDetails() {
+  const words = [...headLines(choice, 300), ...collectiveLines(), ...launchLines()];
+  const beside = choice.members.length > 1 ? [...waitLines(), membersTable()] : stackLines();
+  return [element("div", "", ...words), element("div", "", ...beside)];
+}
+
+/** What the late rank ran from the first rank's arrival until its own. */
+function waitLines() {
+  const late = lateMember();
+  if (!late) return [];
+  const { process } = late.lane;
+  const [from, to] = [startOf(late) - longestWait().wait, startOf(late)];
+  const show = button(`Show what rank ${process.rank} ran`, () => showRan(process, from, to));
+  return [line(strong(`${process.name} during the wait`), show), ...ranLines(process, from, to)];
 }
 
 /** The member that waited longest knows whom the others waited for, and why. */
@@ -82,7 +78,7 @@ function collectiveLines() {
     ? line(
         strong(`Rank ${longest.lateRank} was late${among}. `),
         `Others waited up to ${duration(longest.wait)}${cause ? `; the leading cause is ${cause.text}` : ""}.`,
-        late && button(`Go to rank ${longest.lateRank}`, () => goTo(late)),
+        !late && " It is not drawn here.",
       )
     : line(`No rank waited${among}.`);
   const absent = own.members - choice.members.length;
@@ -94,27 +90,17 @@ function collectiveLines() {
 
 function membersTable() {
   const late = lateMember();
-  const row = (tag, className, cells) =>
-    element("tr", className, ...cells.map((text) => element(tag, "", text)));
   const first = Math.min(...choice.members.map(startOf));
-  const inOrder = [...choice.members].sort((one, other) => (other === late) - (one === late));
+  const inOrder = [...choice.members].sort(
+    (one, other) => Number(other === late) - Number(one === late),
+  );
   const body = inOrder.map((member) => {
     const { wait, unexplained, transfer } = collectiveOf(member);
     const times = [startOf(member) - first, wait, unexplained, transfer].map(duration);
-    return row("td", member === late && "culprit", [
-      member.lane.process.name + (member === late ? ", late" : ""),
-      ...times,
-    ]);
+    const name = member.lane.process.name + (member === late ? ", late" : "");
+    return { cells: [name, ...times], className: member === late ? "culprit" : "" };
   });
-  const head = row("th", "", [
-    "Rank",
-    "Arrived after the first",
-    "Wait",
-    "Unexplained",
-    "Transfer",
-  ]);
-  const table = element("table", "", element("thead", "", head), element("tbody", "", ...body));
-  return Object.assign(element("div", "scroll", table), { tabIndex: 0 });
+  return tableOf(["Rank", "Arrived after the first", "Wait", "Unexplained", "Transfer"], body);
 }
 
 function launchLines() {
@@ -143,18 +129,11 @@ function stackLines() {
   const event = choice.launch ?? choice;
   const { lane, at } = event;
   if (lane.kind === "steps" || lane.kind === "stream" || shareOf(lane, at)) return [];
-  const [start, end] = [startOf(event), endOf(event)];
-  const holds = (one) =>
-    2 * (Math.min(endOf(one), end) - Math.max(startOf(one), start)) >= end - start;
-  const isAbove = (one) => lane.kind !== "stack" || one.lane.first < lane.first;
-  const frames = stackAt(lane.process, (start + end) / 2, lane.label)
-    .filter(holds)
-    .filter(isAbove);
-  const items = frames
+  const items = stackAround(event)
     .slice(-SHOWN_FRAMES)
-    .map((one) => element("li", "name", shorten(nameOf(one), 75)));
+    .map((one) => element("li", "name", nameOf(one)));
   const heading = lane.ofCauses ? "For most of it the host was in" : "Called from";
-  return items.length
-    ? [line(`${heading}, innermost first:`), element("ol", "", ...items.reverse())]
-    : [];
+  if (items.length)
+    return [line(`${heading}, innermost first:`), element("ol", "", ...items.reverse())];
+  return lane.ofCauses ? ranLines(lane.process, startOf(event), endOf(event)) : [];
 }

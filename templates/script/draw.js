@@ -118,11 +118,12 @@ function drawName({ pen, theme, x, y }, { lane, y: top }, at, free) {
   return from + text.length * LETTER + 5;
 }
 
-/** A kernel's name begins with what tells least about it. */
+/** A long name begins with what tells least about it. */
 function labelOf(event, room) {
   const name = nameOf(event);
-  const isCut = event.lane.kind === "stream" && name.length > room;
-  return isCut ? name.replace(/^(void )?((\w+|\(anonymous namespace\))::)*/, "") : name;
+  if (name.length <= room) return name;
+  if (event.lane.kind !== "stream") return distinctPart(name);
+  return shortNameOf(event).replace(/^(void )?((\w+|\(anonymous namespace\))::)*/, "");
 }
 
 /** Says where a lane's single events were left out, so that it does not look idle. */

@@ -1,7 +1,10 @@
 // The run's events, unpacked from the embedded result. docs/timeline.md gives the layout.
 // An event is a lane and `at`, its place in the columns of the lane's process.
 
-const run = { start: 0, end: 1, tick: 1, names: [], processes: [], culprits: [], stall: null };
+const run = {
+  ...{ start: 0, end: 1, tick: 1, names: [], shortNames: [], processes: [] },
+  ...{ culprits: [], stall: null, healthy: false, steps: [], jobs: [] },
+};
 
 async function inflate(base64, format) {
   const text = atob(base64);
@@ -43,6 +46,9 @@ async function loadRun() {
     end: Math.max(timeline.end_ns, timeline.start_ns + 1),
     tick: timeline.tick_ns,
     names: [timeline.system_names, timeline.code_names].map((names) => names.map(legible)),
+    shortNames: (timeline.short_names ?? []).map(legible),
+    steps: result.steps,
+    jobs: result.jobs,
     culprits: result.verdict.culprit_ranks,
     stall: result.worst_stall,
     healthy: result.verdict.bottleneck === "none",
@@ -62,6 +68,7 @@ async function loadProcess(packed, number) {
   const collectiveAt = new Int32Array(start.length).fill(-1);
   summed(event).forEach((at, row) => (collectiveAt[at] = row));
   const process = {
+    lanes: [],
     ...{ number, rank: packed.rank, name: packed.label, exact: packed.exact_ns },
     ...{ start, end, reach: end.slice(), link: summed(link), collectiveAt },
     ...{
@@ -141,7 +148,28 @@ function nameOf({ lane, at }) {
     : run.names[label[at] & 1][label[at] >> 1];
 }
 
-/** What is known of the collective that an event is part of, or null. */
+/** The name by which the report's tables know a kernel. */
+function shortNameOf(event) {
+  const label = event.lane.process.label[event.at];
+  return (event.lane.kind === "stream" && run.shortNames[label >> 1]) || nameOf(event);
+}
+
+/** The events of a lane that overlap some time, each with the part of it that lies within. */
+function* overlapping(lane, from, to) {
+  const [low, high] = within(lane, from, to);
+  for (let at = low; at < high; at++) {
+    const [start, end] = [
+      Math.max(lane.process.start[at], from),
+      Math.min(lane.process.end[at], to),
+    ];
+    if (end > start) yield { lane, at, start, end };
+  }
+}
+
+/**
+ * What is known of the collective that an event is part of, or null.
+ * @returns {Record<string, number> | null}
+ */
 function collectiveOf({ lane, at }) {
   const row = lane.process.collectiveAt[at];
   if (row < 0) return null;
@@ -151,13 +179,4 @@ function collectiveOf({ lane, at }) {
   const wait = Math.min(facts.wait * run.tick, length);
   const unexplained = Math.min(facts.unexplained * run.tick, length - wait);
   return { ...facts, wait, unexplained, transfer: length - wait - unexplained };
-}
-
-/** The host's open spans at a time, outermost first. */
-function stackAt(process, time, thread) {
-  const lanes = process.lanes.filter((lane) => lane.kind === "stack");
-  const own = lanes.filter(
-    (lane) => lane.label === (thread?.startsWith("Thread") ? thread : lanes[0].label),
-  );
-  return own.map((lane) => eventNear(lane, time, 0)).filter(Boolean);
 }

@@ -113,7 +113,8 @@ function listenToControls() {
   on($("zoom-in"), "click", () => zoomBy(0.5));
   on($("zoom-out"), "click", () => zoomBy(2));
   on($("whole"), "click", showWhole);
-  on($("lanes"), "change", () => setLevels(view.levels.map(() => Number($("lanes").value))));
+  on($("lanes"), "change", () => setAllLevels(Number($("lanes").value)));
+  if ($("phase")) on($("phase"), "change", showFlame);
   on($("find"), "input", () => search($("find").value));
   on($("find"), "keydown", (event) => event.key === "Enter" && stepMatch(event.shiftKey ? -1 : 1));
   if (run.stall) on($("stall"), "click", () => [showStall(), scrollToRank()]);

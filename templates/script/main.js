@@ -13,7 +13,7 @@ function startTimeline() {
     sumBlocks(lane);
   }
   document.body.classList.add("live");
-  document.querySelectorAll("#explorer, .scripted").forEach((one) => (one.hidden = false));
+  all("#explorer, .scripted").forEach((one) => (one.hidden = false));
   if (run.stall && !run.healthy) showStall();
   else showWhole();
   setLevels(usualLevels());
@@ -26,9 +26,10 @@ function startTimeline() {
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
   addEventListener("hashchange", followAddress);
   followAddress();
+  requestAnimationFrame(() => setTimeout(showFlame));
 }
 
-if (key) {
+async function openTimeline() {
   $("inert").hidden = true;
   try {
     await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
@@ -40,3 +41,5 @@ if (key) {
     $("inert").hidden = false;
   }
 }
+
+if (key) openTimeline();

@@ -7,8 +7,8 @@ function drawMap(theme) {
   const { clientWidth: width, clientHeight: height } = $("map");
   const pen = cleared($("map"), width, height);
   if (mapPicture?.width !== width) {
-    const all = (kind) => run.processes.map((process) => laneOf(process, kind)).filter(Boolean);
-    const lanes = all("gpu").length ? all("gpu") : all("cpu");
+    const lanesOf = (kind) => run.processes.map((process) => laneOf(process, kind)).filter(Boolean);
+    const lanes = lanesOf("gpu").length ? lanesOf("gpu") : lanesOf("cpu");
     const cover = new Cover(width, run.start, run.end);
     lanes.forEach((lane) => cover.addLane(lane, Infinity));
     mapPicture = new ImageData(width, height);

@@ -1,6 +1,10 @@
 // The page apart from its timeline. The files of this folder are joined into one module.
+// A comparison has only this one.
 
+/** @type {(id: string) => any} */
 const $ = (id) => document.getElementById(id);
+/** @type {(selector: string) => any[]} */
+const all = (selector) => [...document.querySelectorAll(selector)];
 
 /** A new element. Strings among the children stay text. */
 function element(tag, className, ...children) {
@@ -30,7 +34,7 @@ $("copy").addEventListener("click", copySummary);
 
 // For browsers whose print style cannot open a closed element.
 addEventListener("beforeprint", () => {
-  const closed = document.querySelectorAll("details.printed:not([open])");
+  const closed = all("details.printed:not([open])");
   closed.forEach((one) => (one.open = true));
   addEventListener("afterprint", () => closed.forEach((one) => (one.open = false)), { once: true });
 });

@@ -58,7 +58,10 @@ function sumParts(lane, at, sumsOf, block) {
 /** For each fill, how much of each pixel of a row it covers. */
 class Cover {
   constructor(width, from, to) {
-    Object.assign(this, { width, from, to, scale: width / (to - from) });
+    this.width = width;
+    this.from = from;
+    this.to = to;
+    this.scale = width / (to - from);
     this.shares = new Float32Array(fills.length * width);
     this.addPart = this.add.bind(this);
   }

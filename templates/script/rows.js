@@ -40,6 +40,17 @@ function setLevels(levels) {
 const setLevel = (process, level) =>
   setLevels(view.levels.map((old, number) => (number === process.number ? level : old)));
 
+/** Keeps the chosen rank in view, or else the marked one, or the one in the middle. */
+function setAllLevels(level) {
+  const isInView = ({ top, bottom }) =>
+    bottom > box.scrollTop + AXIS && top < box.scrollTop + box.clientHeight;
+  const marked = bands[processOf(view.rank)?.number];
+  const middle = bands.find(({ bottom }) => bottom >= box.scrollTop + box.clientHeight / 2);
+  const { process } = choice?.lane ?? (marked && isInView(marked) ? marked : (middle ?? bands[0]));
+  setLevels(view.levels.map(() => level));
+  scrollToProcess(process);
+}
+
 function cycleLevel(process) {
   const most = Math.max(COMPACT, ...process.lanes.map(levelOf));
   const level = view.levels[process.number];
@@ -63,8 +74,10 @@ function reveal(top, bottom) {
   box.scrollTop = Math.min(Math.max(box.scrollTop, lowest), top - AXIS - BETWEEN_PROCESSES);
 }
 
-function scrollToRank() {
-  const band = bands[processOf(view.rank)?.number];
+const scrollToRank = () => scrollToProcess(processOf(view.rank));
+
+function scrollToProcess(process) {
+  const band = bands[process?.number];
   if (!band) return;
   box.scrollTop = (band.top + band.bottom - box.clientHeight) / 2;
   reveal(band.top, band.bottom);

@@ -2,17 +2,33 @@
 
 /** Null, or each lane that has matches with their places. */
 let matches = null;
-let isMatch = () => true;
+let isMatch = (_lane, _at) => true;
 /** The process whose lanes were opened to show a match, its level before, and all levels after. */
 let opened = null;
 
 /** So that "all-reduce" finds AllReduce and all_reduce. */
 const bare = (text) => text.toLowerCase().replace(/[-_\s]/g, "");
 
+/** A table may have cut a name with "…", or have put N for the number in a label. */
+function matcher(text) {
+  const parts = text.split(/…|(?<![a-zA-Z])N(?![a-zA-Z])/).map(bare);
+  return (name) => {
+    let from = 0;
+    const whole = bare(name);
+    return parts.every((part) => {
+      const at = whole.indexOf(part, from);
+      from = at + part.length;
+      return at >= 0;
+    });
+  };
+}
+
+const countMatches = () => sum(matches ?? [], ({ places }) => places.length);
+
 function search(text) {
-  const wanted = bare(text);
-  const holds = (name) => bare(name).includes(wanted);
+  const [wanted, holds] = [bare(text), matcher(text)];
   const names = run.names.map((list) => list.map(holds));
+  run.shortNames.forEach((name, number) => (names[0][number] ||= holds(name)));
   const causes = [0, 1].map((waiting) => key.causes.map((one) => holds(causeName(one, waiting))));
   isMatch = ({ ofCauses, process: { label, style } }, at) =>
     ofCauses ? causes[style[at]][label[at]] : names[label[at] & 1][label[at] >> 1];
@@ -22,7 +38,7 @@ function search(text) {
     return { lane, places };
   });
   matches = wanted ? found.filter(({ places }) => places.length) : null;
-  const count = found.reduce((sum, { places }) => sum + places.length, 0);
+  const count = countMatches();
   $("found").textContent =
     wanted && counted(count, "match") + (count ? "; Enter for the next" : "");
 }
@@ -52,5 +68,9 @@ function stepMatch(by) {
   const level = view.levels[process.number];
   goTo(next);
   opened = { process, level, levels: view.levels };
-  box.scrollIntoView({ block: "nearest" });
+  const earlier = ({ lane, places }) =>
+    bisect(0, places.length, (n) => inTimeOrder({ lane, at: places[n] }, next) >= 0);
+  const number = (sum(matches, earlier) + 1).toLocaleString("en");
+  $("found").textContent = `${number} of ${counted(countMatches(), "match")}`;
+  $("explorer").scrollIntoView({ block: "nearest" });
 }

@@ -44,11 +44,13 @@ function numbersIn(address, name, count) {
   return numbers?.length === count && numbers.every(Number.isFinite) ? numbers : null;
 }
 
-/** Returns whether the address named a view. A finding's link gives only a rank and a mark. */
+/** Returns whether the address named a view. A link may give only a step, or a rank and a mark. */
 function readAddress() {
   knownHash = location.hash;
   const address = new URLSearchParams(knownHash.slice(1));
   const [time, mark, pick] = ["view", "mark", "pick"].map((name) => numbersIn(address, name, 2));
+  const step = numbersIn(address, "step", 2);
+  if (step) return showStep(step[0], step[1]);
   if (!time && !mark) return false;
   Object.assign(view, { mark, rank: numbersIn(address, "rank", 1)?.[0] ?? null });
   if (time) showTime(...time);
@@ -76,6 +78,7 @@ function writeAddress() {
     lanes: view.levels.join(""),
     top: Math.round(box.scrollTop) || null,
     find: $("find").value || null,
+    phase,
   };
   const address = new URLSearchParams(Object.entries(values).filter(([, value]) => value !== null));
   try {

@@ -1,17 +1,16 @@
-"""The report in a real Chromium. Every test fails on a console error, a dialog or a request."""
+"""The report and its timeline, in real browsers."""
 
 import re
-from itertools import count
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
 import tracelyzer
 from tests.builder import ALL_REDUCE, Trace, hostile_traces
 from tests.conftest import HOSTILE, ROOT
+from tests.report.pages import address, assert_accessible, in_both, in_chromium, in_view
 from tests.simulator import Scenario, simulate
 from tracelyzer._compare import compare
 from tracelyzer._diagnosis import timeline
@@ -34,42 +33,6 @@ def late(analyse):
     return analyse(*traces)
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    problems, pages, numbers = [], [], count()
-
-    def opened(result, fragment="", render=html.render, **settings):
-        (path := tmp_path / f"{next(numbers)}.html").write_bytes(render(result).encode())
-        page = browser.new_page(**{"viewport": {"width": 1280, "height": 800}} | settings)
-        pages.append(page)
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("dialog", lambda dialog: problems.append(dialog.message) or dialog.dismiss())
-        page.on("request", lambda it: it.url.startswith(path.as_uri()) or problems.append(it.url))
-        page.goto(path.as_uri() + fragment)
-        if render is html.render and settings.get("java_script_enabled", True):
-            expect(page.locator("#canvas")).to_be_visible(timeout=30_000)
-        return page
-
-    yield opened
-    for page in pages:
-        page.close()
-    assert problems == []
-
-
-def address(page):
-    """Once the page has stored the last change."""
-    page.evaluate("new Promise((resolve) => setTimeout(resolve, 200))")
-    return {
-        key: value
-        for key, (value,) in parse_qs(urlsplit(page.evaluate("location.href")).fragment).items()
-    }
-
-
-def in_view(page):
-    return [int(ns) for ns in address(page)["view"].split(",")]
-
-
 def place(page, share, row):
     """On the canvas: a share of the way across the view, in a row counted from the top."""
     width = page.locator("#canvas").bounding_box()["width"]
@@ -88,12 +51,13 @@ ROUND = "#view=3000000,4000000&lanes=00"
 """One round. The rows are rank 0's CPU and GPU, and then rank 1's."""
 
 
+@in_both
 def test_the_first_screen_has_the_verdict_the_bar_the_fixes_and_the_doubts(show):
     page = show(result := tracelyzer.analyze(ROOT / "sample_traces" / "simulated-starved-rank"))
     for part, text in {
         ".chips": "vLLM, TP 4",
         ".summary": result.verdict.summary.replace("`", ""),
-        "#verdict > .bar >> nth=0": "CPU 61%",
+        ".ledger >> nth=0": "CPU 61%",
         ".top": result.findings[0].fixes[0],
         ".doubts": result.warnings[0].message,
     }.items():
@@ -101,6 +65,7 @@ def test_the_first_screen_has_the_verdict_the_bar_the_fixes_and_the_doubts(show)
         expect(page.locator(part)).to_contain_text(text)
 
 
+@in_both
 def test_the_gpu_lane_shows_work_then_striped_waiting_then_transfer(show, late):
     page = show(late, ROUND)
     assert colours(page, 0.28, 1) == [[*GREEN, 255]]
@@ -110,6 +75,7 @@ def test_the_gpu_lane_shows_work_then_striped_waiting_then_transfer(show, late):
     assert colours(page, 0.85, 3.2, 8) == [[*ORANGE, 255]] * 8
 
 
+@in_both
 def test_from_afar_a_pixel_stacks_the_causes_by_their_shares(show, analyse):
     trace = Trace()
     for at in range(0, 1_200_000, 100):
@@ -119,6 +85,7 @@ def test_from_afar_a_pixel_stacks_the_causes_by_their_shares(show, analyse):
     assert (column.count(GREEN), column.count(ORANGE)) == (4, 12)
 
 
+@in_both
 def test_of_many_ranks_it_opens_on_the_late_one(show, analyse):
     page = show(analyse(*simulate(Scenario(tp=40, steps=2, layers=1, stalls={25: 900})).traces))
     page.locator("#lanes-box").scroll_into_view_if_needed()
@@ -127,6 +94,7 @@ def test_of_many_ranks_it_opens_on_the_late_one(show, analyse):
     expect(page.locator("#chosen")).to_contain_text("Rank 25, ")
 
 
+@in_both
 def test_hovering_names_an_event(show, late):
     page = show(late, ROUND)
     page.hover("#canvas", position=place(page, 0.6, 3))
@@ -137,6 +105,7 @@ def test_hovering_names_an_event(show, late):
     expect(page.locator("#tip")).to_be_hidden()
 
 
+@in_both
 def test_choosing_a_kernel_shows_its_launch(show, late):
     page = show(late, ROUND)
     page.click("#canvas", position=place(page, 0.1, 1))
@@ -150,6 +119,7 @@ def test_choosing_a_kernel_shows_its_launch(show, late):
     assert address(page)["lanes"] == "10"
 
 
+@in_both
 def test_choosing_a_collective_shows_every_rank_and_who_was_late(show, late):
     page = show(late, ROUND)
     page.click("#canvas", position=place(page, 0.6, 1))
@@ -160,10 +130,12 @@ def test_choosing_a_collective_shows_every_rank_and_who_was_late(show, late):
         ["Rank 1, late", "600 µs", "0", "0", "100 µs"],
         ["Rank 0", "0", "600 µs", "0", "100 µs"],
     ]
-    page.get_by_role("button", name="Go to rank 1").click()
-    expect(page.locator("#chosen")).to_contain_text("Rank 1, Stream 7")
+    expect(page.locator("#chosen ol")).to_contain_text("590 µs in Python GC")
+    page.get_by_role("button", name="Show what rank 1 ran").click()
+    assert (address(page)["mark"], address(page)["lanes"]) == ("3300000,3900000", "02")
 
 
+@in_both
 def test_the_pointer_zooms_and_pans(show, late):
     page = show(late, ROUND)
     page.hover("#canvas", position=place(page, 0.25, 0))
@@ -184,6 +156,7 @@ def test_the_pointer_zooms_and_pans(show, late):
     assert address(page)["lanes"] == "10"
 
 
+@in_both
 def test_the_keyboard_does_it_all(show, late):
     page = show(late, ROUND)
     press, chosen = page.keyboard.press, page.locator("#chosen")
@@ -208,6 +181,7 @@ def test_the_keyboard_does_it_all(show, late):
     expect(page.locator("#find")).to_be_focused()
 
 
+@in_both
 def test_search_counts_matches_and_visits_them_in_order(show, late):
     page = show(late, ROUND)
     page.fill("#find", "GEMM")
@@ -219,6 +193,7 @@ def test_search_counts_matches_and_visits_them_in_order(show, late):
             f"Rank {rank}, Stream 7 · 300 µs · at {at}.0"
         )
     assert address(page)["lanes"] == "01"
+    expect(page.locator("#found")).to_contain_text("10 of 20")
     page.fill("#find", "all-reduce")
     expect(page.locator("#found")).to_contain_text("20 matches")
     page.fill("#find", "no such thing")
@@ -226,6 +201,7 @@ def test_search_counts_matches_and_visits_them_in_order(show, late):
     expect(page.locator("#found")).to_have_text("0 matches")
 
 
+@in_both
 def test_a_finding_leads_to_its_worst_moment_and_the_address_brings_the_view_back(show, late):
     page, moment = show(late), late.findings[0].moment
     page.locator(".top").get_by_role("link", name="Worst moment").first.click()
@@ -251,11 +227,13 @@ def test_a_finding_leads_to_its_worst_moment_and_the_address_brings_the_view_bac
 @pytest.mark.parametrize(
     "fragment", ["#view=5,5&pick=9,9&lanes=7", "#view=1e300,-1e300&pick=0,0.5", "#mark=1,2&rank=77"]
 )
+@in_both
 def test_a_senseless_address_still_gives_a_view(show, late, fragment):
     start, end = in_view(show(late, fragment))
     assert -2_000_000 < start < end < 12_000_000
 
 
+@in_chromium
 def test_the_button_copies_the_markdown(show, late):
     page = show(late, permissions=["clipboard-read", "clipboard-write"])
     page.click("#copy")
@@ -266,6 +244,7 @@ def test_the_button_copies_the_markdown(show, late):
     expect(page.locator("#ticket textarea")).to_be_visible()
 
 
+@in_both
 def test_names_stay_text(show, analyse):
     page = show(replace(analyse(*hostile_traces(HOSTILE)), title=HOSTILE, note=HOSTILE))
     page.fill("#find", "onerror")
@@ -276,6 +255,7 @@ def test_names_stay_text(show, analyse):
     assert page.locator("img").count() == 0
 
 
+@in_chromium
 def test_the_content_policy_stops_added_scripts_and_requests(browser, late, tmp_path):
     added = '<script>document.title = "ran"</script><img id="probe" src="dot.svg"></main>'
     (tmp_path / "dot.svg").write_text(
@@ -288,6 +268,7 @@ def test_the_content_policy_stops_added_scripts_and_requests(browser, late, tmp_
         assert page.evaluate("probe.naturalWidth") == 0
 
 
+@in_chromium
 def test_without_script_all_but_the_timeline_reads(show, late):
     page = show(late, java_script_enabled=False)
     for part in (".summary", "#still svg.still", "#inert", "#ranks", "#traffic", "#ticket"):
@@ -295,6 +276,7 @@ def test_without_script_all_but_the_timeline_reads(show, late):
     expect(page.locator("button:visible, #explorer:visible, a.scripted:visible")).to_have_count(0)
 
 
+@in_chromium
 def test_on_paper_it_is_light_with_the_still_picture_and_all_evidence(show, late):
     page = show(replace(late, findings=late.findings[:1] * 5), color_scheme="dark")
     ink = page.evaluate("getComputedStyle(document.body).color")
@@ -307,6 +289,7 @@ def test_on_paper_it_is_light_with_the_still_picture_and_all_evidence(show, late
     assert page.locator("#finding-5 li").first.evaluate("(it) => it.checkVisibility()")
 
 
+@in_both
 def test_a_thinned_and_compressed_timeline_opens_and_says_so(show, analyse, monkeypatch):
     monkeypatch.setattr(timeline, "MAX_EVENTS", 3000)
     result = analyse(*simulate(Scenario(tp=2, steps=60, stalls={1: 900})).traces)
@@ -323,6 +306,7 @@ def test_a_thinned_and_compressed_timeline_opens_and_says_so(show, analyse, monk
     assert any("of a thinned stretch" in tip for tip in tips)
 
 
+@in_both
 def test_saving_the_view_does_not_undo_a_link_just_followed(show, late):
     page = show(late)
     followed = page.evaluate(
@@ -340,6 +324,7 @@ def test_saving_the_view_does_not_undo_a_link_just_followed(show, late):
     assert followed == "#rank=1&mark=0,1000"
 
 
+@in_both
 def test_host_samples_have_a_lane_and_a_section(show):
     page = show(tracelyzer.analyze(ROOT / "sample_traces" / "real-starved-decode"))
     page.fill("#find", "waiting for a core")
@@ -349,19 +334,12 @@ def test_host_samples_have_a_lane_and_a_section(show):
     assert_accessible(page)
 
 
-def assert_accessible(page):
-    page.evaluate("document.querySelectorAll('details').forEach((one) => (one.open = true))")
-    found = Axe().run(page).response["violations"]
-    serious = [one for one in found if one["impact"] in ("serious", "critical")]
-    assert [(one["id"], one["nodes"][0]["html"]) for one in serious] == []
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
 @pytest.mark.parametrize(
     "settings",
     [{}, {"color_scheme": "dark"}, {"viewport": {"width": 360, "height": 700}}],
     ids=["light", "dark", "narrow"],
 )
+@in_chromium
 def test_it_is_accessible(show, late, run, settings):
     runs = [run(Scenario(tp=2, batches=(8, 32), stalls={1: time})) for time in (0, 900)]
     assert_accessible(show(compare(*runs), render=comparison.page, **settings))
@@ -374,9 +352,10 @@ def test_it_is_accessible(show, late, run, settings):
 @pytest.mark.parametrize(
     "name", ["torch/vllm-tp16", "nsys/vllm-2rank.sqlite.gz", "torch/no-gpu-gloo.json.gz"]
 )
+@in_both
 def test_real_reports_work(show, real_traces, name):
     page = show(result := tracelyzer.analyze(real_traces / name))
-    links = page.locator(".top a.scripted").all()
+    links = page.locator(".top a.scripted:visible").all()
     assert len(links) == len(result.findings[:3])
     for link, finding in zip(links, result.findings, strict=False):
         link.click()

@@ -14,6 +14,8 @@ from tracelyzer._errors import (
     UnsupportedTraceError,
 )
 from tracelyzer._importers import InputFile
+from tracelyzer._knowledge.patterns import SIDE_FILES
+from tracelyzer._knowledge.rules import any_of
 from tracelyzer._per_process.summary import CapturedGraph, ProcessSummary
 
 _FileProcess = tuple[InputFile, ProcessSummary]
@@ -49,10 +51,18 @@ def screen(
     usable, truncated = _drop_truncated(served)
     return list(_restore_lost_headers(usable)), [
         *truncated,
-        *map(str, failures(outcomes)),
+        *map(
+            str,
+            failures({file: one for file, one in outcomes.items() if not _is_side_file(file, one)}),
+        ),
         *copies,
         *captures,
     ]
+
+
+def _is_side_file(file: InputFile, outcome: object) -> bool:
+    name = file.label.rpartition("/")[2]
+    return isinstance(outcome, NotATraceError) and bool(re.fullmatch(any_of(SIDE_FILES), name))
 
 
 def graphs_captured_apart(

@@ -31,7 +31,7 @@ from tracelyzer._diagnosis.observations import find_observations
 from tracelyzer._diagnosis.stall import worst_stall
 from tracelyzer._diagnosis.timeline import build_timeline
 from tracelyzer._diagnosis.verdict import decide
-from tracelyzer._diagnosis.warnings import find_warnings
+from tracelyzer._diagnosis.warnings import find_warnings, gravest_first
 from tracelyzer._diagnosis.work_advice import propose, with_gains
 from tracelyzer._errors import TraceError
 from tracelyzer._metrics import steps
@@ -69,7 +69,12 @@ def conclude(name: str, run: Run, unprofiled_steps: Sequence[StepTime] = ()) -> 
     culprits = result.verdict.culprit_ranks
     stall = worst_stall(run, culprits) if run.has_gpus else None
     timeline = build_timeline(run, culprits, result.findings, stall, recorded.steps, hosts)
-    return replace(result, worst_stall=None if hang else stall, timeline=timeline)
+    return replace(
+        result,
+        warnings=gravest_first(result.warnings),
+        worst_stall=None if hang else stall,
+        timeline=timeline,
+    )
 
 
 def _conclude_gpu_time(
@@ -134,7 +139,7 @@ def _with_checks_and_profiles(
     return replace(
         result,
         checks=run_checks(metrics, context.hosts, result, failures),
-        host_functions=host_functions(code),
+        host_functions=host_functions(code, metrics.steps),
         top_kernels=top_names(metrics.kernels.select("name", "count", time="ns")),
         step_profiles=step_profiles(like_steps, metrics, named_code),
         work=work_record(run, metrics.work.by_code, metrics.steps),

@@ -22,7 +22,7 @@ def with_first_fix(
         steps.insert(0, f"{advice} with {together.change}.")
     if verdict.bottleneck == "none":
         sentences += [f"But {_lower(one.title)}." for one in evidence.work_advice[:1]]
-        steps += [one.fixes[0] for one in evidence.work_advice]
+        steps += [fix for one in evidence.work_advice for fix in one.fixes[:1]]
     return replace(verdict, summary=" ".join(sentences), next_steps=steps[:MAX_NEXT_STEPS])
 
 

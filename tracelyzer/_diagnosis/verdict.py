@@ -2,6 +2,9 @@
 
 from collections import Counter
 
+import polars as pl
+from msgspec.structs import replace
+
 from tracelyzer import _result, _text
 from tracelyzer._diagnosis.advice import advise, how_to_capture
 from tracelyzer._diagnosis.completeness import (
@@ -17,7 +20,7 @@ from tracelyzer._diagnosis.limit import WorkLimit
 from tracelyzer._knowledge.causes import CAUSES
 from tracelyzer._knowledge.thresholds import verdict as limits
 from tracelyzer._metrics.bottleneck import find_bottleneck
-from tracelyzer._metrics.causes import by_category
+from tracelyzer._metrics.causes import basis_ns, by_category, sum_by_cause
 from tracelyzer._metrics.traffic import slow_pair
 from tracelyzer._model.run import Run
 
@@ -55,6 +58,27 @@ def decide(evidence: Evidence, premise: str | None = None) -> _result.Verdict:
     return _result.Verdict(
         bottleneck, culprits, limit.limit, limit.basis, limit.evidence, summary, steps
     )
+
+
+def phase_summary(evidence: Evidence, phase: str, ledger: pl.DataFrame, is_corrected: bool) -> str:
+    """Return the verdict on one phase, from the rows of the ledger that lie in its steps."""
+    causes = sum_by_cause(ledger)
+    own = replace(evidence, causes=causes, basis_ns=basis_ns(causes), findings=[])
+    bottleneck = evidence.bottleneck_of(own.totals)
+    if bottleneck == "none":
+        sentence = f"compute kernels ran for {own.percent(own.totals['work'])} of GPU time"
+    elif bottleneck == "unknown" and max(own.lost, key=own.lost.__getitem__) != "unknown":
+        sentence = "the trace cannot tell what holds the GPUs back"
+    else:
+        headline = _headline(own, bottleneck)
+        sentence = headline[0].lower() + headline[1:]
+    steps = "these steps" if phase == "unknown" else f"{phase} steps"
+    summary = f"In {steps}{' without the profiler' * is_corrected}, {sentence}."
+    waits = ledger.filter("waited").group_by("source").agg(pl.sum("ns").round())
+    for rank, ns in waits.sort(-pl.col("ns"), "source").head(1).iter_rows():
+        if ns >= limits.MIN_CULPRIT_SHARE * own.basis_ns:
+            summary += f" Ranks waited most for rank {rank} ({own.percent(ns)} of GPU time)."
+    return summary
 
 
 def first_fixes(findings: list[_result.Finding]) -> list[str]:
@@ -173,14 +197,16 @@ def _link_or_rank_summary(evidence: Evidence) -> str:
 
 
 def _headline(evidence: Evidence, category: str) -> str:
-    amount, cause = evidence.lost[category], CAUSES[evidence.leading_cause(category)].label
-    share = evidence.percent(amount)
+    amount, leading = evidence.lost[category], evidence.leading_cause(category)
+    share, cause = evidence.percent(amount), CAUSES[leading].label
     if category == "unknown":
         return f"The trace cannot tell the cause of {share} of GPU time, which is mostly {cause}"
     subject = (
         f"Most GPU time ({share})" if 2 * amount > evidence.basis_ns else f"{share} of GPU time"
     )
-    return f"{subject} was lost to {LOST_TO[category]}, led by {cause}"
+    if evidence.causes[leading] < limits.MIN_LEADING_CAUSE_SHARE * amount:
+        return f"{subject} was lost to {LOST_TO[category]}, spread over several causes"
+    return f"{subject} was lost to {LOST_TO[category]}, mostly to {cause}"
 
 
 def _second_sentence(evidence: Evidence, category: str) -> str:
@@ -200,8 +226,7 @@ def _second_sentence(evidence: Evidence, category: str) -> str:
             "unknown kernels" if evidence.suspected_ns > hidden_ns(evidence.run) else "whole graphs"
         )
         clauses.append(f"{what} ({evidence.percent(evidence.hidden_ns)}) may hide a larger loss")
-    sentence = "; ".join(filter(None, clauses))
-    return _text.capitalise(sentence) + "." if sentence else ""
+    return " ".join(f"{_text.capitalise(clause)}." for clause in clauses if clause)
 
 
 def _starved_clause(evidence: Evidence) -> str:
@@ -231,8 +256,16 @@ def _culprit_clause(evidence: Evidence) -> str:
         whom = _text.count(waiting, "other rank")
         if everyone:
             whom = "the other rank" if waiting == 1 else f"the other {waiting:,} ranks"
-    cost = evidence.percent(sum(one.cost_ns for one in culprits))
-    return f"{who} made {whom} wait ({cost} of GPU time)"
+    # A finding on that rank gives a cost of its own, and two figures for one thing would confuse.
+    on_culprit = (
+        place
+        for place, one in enumerate(evidence.findings[: limits.MAX_NEXT_STEPS])
+        if one.ranks[:1] == [culprits[0].rank] and len(one.ranks) < len(evidence.run.ranks)
+    )
+    if (place := next(on_culprit, None)) is None:
+        cost = evidence.percent(sum(one.cost_ns for one in culprits))
+        return f"{who} made {whom} wait ({cost} of GPU time)"
+    return f"{who} made {whom} wait{', though another fix gains more' * bool(place)}"
 
 
 def _no_culprit_clause(evidence: Evidence) -> str:

@@ -33,6 +33,23 @@ _MISSING_RECORDS = [
     ("missing_launches", "ops_without_launch", "GPU operation", "had no launch recorded"),
 ]
 """Each is a warning's code, the column of `processes` that counts it, its noun and its fault."""
+_GRAVEST_FIRST = [
+    # The verdict may be of another run than the user thinks, or of too little of it.
+    *("only_startup", "cut_short", "several_runs", "missing_ranks", "no_gpu_work"),
+    *("unreadable_events", "missing_gpu_work"),
+    # Time may be charged to the wrong category.
+    *("suspected_collectives", "opaque_graphs", "no_collectives", "unknown_world_size"),
+    *("unprofiled_misfit", "stack_tracing", "profiler_cost", "shared_gpu", "profiler_error"),
+    *("unmatched_collectives", "inferred_collectives", "assumed_ranks"),
+    # The figures hold, but say less than they seem to.
+    *("all_hosts_behind", "short_capture", "uncertain_steps", "window_clipped"),
+]
+"""Summaries show only the first warnings. Any other is about what was mended or left out."""
+
+
+def gravest_first(warnings: list[Notice]) -> list[Notice]:
+    place = {code: number for number, code in enumerate(_GRAVEST_FIRST)}
+    return sorted(warnings, key=lambda one: place.get(one.code, len(place)))
 
 
 def find_warnings(evidence: Evidence, verdict: Verdict, steps: int) -> list[Notice]:

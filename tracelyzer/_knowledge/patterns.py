@@ -77,3 +77,5 @@ PUBLIC_OPERATORS, PUBLIC_LABELS = (
     [pattern for source in (_privacy, *ENGINE_FILES.values()) for pattern in source.get(key, [])]
     for key in ("public_operators", "public_labels")
 )
+SIDE_FILES = [one for engine in ENGINE_FILES.values() for one in engine.get("side_files", [])]
+"""The names of the files that engines write beside their traces."""

@@ -106,11 +106,15 @@ def step_records(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Step
     amounts = np.zeros((len(steps), len(CAUSE_NAMES)))
     np.add.at(amounts, (ints(rows, "row"), codes(rows, "cause")), rows["ns"].to_numpy())
     whole = round_to_totals(amounts, np.rint(amounts.sum(axis=1)).astype(np.int64))
-    records = []
+    waits = rows.filter("waited").group_by("row", "source").agg(pl.sum("ns").round())
+    longest = waits.sort("ns", -pl.col("source")).unique("row", keep="last")
+    late = {row: (source, round(ns)) for row, source, ns in longest.iter_rows()}
+    records: list[_result.Step] = []
     for row, causes in zip(steps.iter_rows(named=True), map(by_cause, whole), strict=True):
         duration = sum(ns for cause, ns in causes.items() if not cause.startswith("no_demand."))
         missing = abs(duration - row["duration_ns"])
         is_cut = missing > limits.MAX_MISSING_STEP_SHARE * row["duration_ns"]
+        late_rank, wait_ns = late.get(len(records), (None, 0))
         records.append(
             _result.Step(
                 rank=row["rank"],
@@ -124,6 +128,8 @@ def step_records(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Step
                 warm_up=row["warm_up"],
                 tokens=row["tokens"],
                 partial=row["partial"] or is_cut,
+                late_rank=late_rank,
+                late_rank_wait_ns=wait_ns,
             )
         )
     return records

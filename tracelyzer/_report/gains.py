@@ -24,20 +24,36 @@ def speedup_range(gain: Gain | WhatIf) -> str:
     return f"{low[:-1]} to {high}" if gain.speedup_high >= _MIN_SPEEDUP * gain.speedup_low else ""
 
 
+def range_reason(gain: Gain | WhatIf) -> str:
+    return f"depending on {' and on '.join(gain.range_reasons)}" if gain.range_reasons else ""
+
+
 def sentence(gain: Gain) -> str:
     if gain.speedup_high < _MIN_SPEEDUP:
-        return f"None by itself: even with {gain.change}, another limit keeps the run as slow."
-    in_range = f" (range {speedup_range(gain)})" if speedup_range(gain) else ""
+        return _no_gain(gain)
+    ends = ", ".join(filter(None, [speedup_range(gain), range_reason(gain)]))
+    in_range = f" ({ends})" if speedup_range(gain) else ""
     text = f"{format_speedup(gain.speedup)} as fast with {gain.change}{in_range}."
     if gain.is_ceiling:
-        high = format_speedup(gain.speedup_high)
+        high = ", ".join(filter(None, [format_speedup(gain.speedup_high), range_reason(gain)]))
         is_open = gain.speedup_high >= _MIN_NOTABLE_RATIO * gain.speedup
-        doubt = f" (or {high}, if the trace's doubts all fall that way)" if is_open else ""
-        text = f"At most {format_speedup(gain.speedup)} as fast, with {gain.change}{doubt}."
+        doubt = f" (or up to {high})" if is_open else ""
+        text = f"At most {format_speedup(gain.speedup)} as fast with {gain.change}{doubt}."
     recorded = gain.recorded_speedup or gain.speedup
     if max(recorded / gain.speedup, gain.speedup / recorded) >= _MIN_NOTABLE_RATIO:
         text += f" Under the profiler it would show as {format_speedup(recorded)}."
     return text
+
+
+def phase_sentence(gain: Gain, phase: str) -> str:
+    if (speedup := gain.phase_speedups[phase]) < _MIN_SPEEDUP:
+        return _no_gain(gain)
+    figure = f"{'at most ' * gain.is_ceiling}{format_speedup(speedup)}"
+    return f"These steps would be {figure} as fast with {gain.change}."
+
+
+def _no_gain(gain: Gain) -> str:
+    return f"None by itself. Even with {gain.change}, another limit keeps the run as slow."
 
 
 def worthwhile_changes(result: Result) -> list[WhatIf]:
@@ -94,8 +110,8 @@ def ceiling(share: HostShare) -> str:
         else "would gain nothing"
     )
     return (
-        f"The host works for {busy} of the time, and the GPUs wait for it for "
-        f"{serial}. Faster or more GPUs {bound}."
+        f"Faster or more GPUs {bound}, since the host works for {busy} of the time. The GPUs wait "
+        f"for it for {serial}."
     )
 
 

@@ -16,7 +16,7 @@ from tracelyzer._host_monitor.samples.serving import describe_latency
 from tracelyzer._knowledge.causes import CATEGORIES, CAUSES, category_of
 from tracelyzer._knowledge.kernel_names import family_label
 from tracelyzer._model.imported import METRICS
-from tracelyzer._report import gains, markdown, palette, phrases, work
+from tracelyzer._report import actions, gains, markdown, palette, phrases, work
 from tracelyzer._report.charts import bars, columns, curve, stall
 from tracelyzer._report.charts import work as work_charts
 from tracelyzer._report.embedding import embed
@@ -26,8 +26,9 @@ MAX_REPORT_BYTES = 9_499_999
 _CUT_NOTICE_BYTES = 5000
 _RESULT_PLACEHOLDER = "<!--result-->"
 _SCRIPTS = [
-    *("page", "text", "fills", "events", "view", "rows"),
-    *("pixels", "choice", "search", "draw", "overlays", "map", "details", "input", "main"),
+    *("page", "phases", "text", "fills", "events", "view", "rows"),
+    *("pixels", "choice", "search", "draw", "overlays", "map", "stacks", "flame", "causes"),
+    *("details", "steps", "input", "main"),
 ]
 _CODE, _UNBROKEN_CODE = Markup("<code>{}</code>"), Markup('<code class="whole">{}</code>')
 _MAX_UNBROKEN_CHARS = 30
@@ -77,6 +78,7 @@ def _timeline_key(timeline: Timeline) -> dict[str, Any]:
         "categories": CATEGORIES,
         "causes": [
             {
+                "name": one,
                 "text": CAUSES[one].label,
                 "category": category_of(one),
                 "host": palette.host_fill(one),
@@ -98,7 +100,7 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters: dict[str, Callable[..., str]] = {
+    filters: dict[str, Callable[..., object]] = {
         "duration": _text.duration,
         "signed": _text.signed_duration,
         "speedup_range": gains.speedup_range,
@@ -111,9 +113,10 @@ def environment() -> Environment:
         "category": category_of,
         "sentence": _sentence,
         "digest": _digest,
+        "sections": _sections,
     }
     jinja.filters.update(filters)
-    scripts = (folder / "script" / f"{name}.js" for name in _SCRIPTS)
+    scripts = {name: (folder / "script" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS}
     jinja.globals.update(
         categories=CATEGORIES,
         causes=CAUSES,
@@ -126,12 +129,14 @@ def environment() -> Environment:
         curve=curve,
         gains=gains,
         phrases=phrases,
+        actions=actions,
         work_words=work,
         work_charts=work_charts,
         describe_latency=describe_latency,
         number_ranges=_text.number_ranges,
         style=Markup((folder / "report.css").read_text(encoding="utf-8")),
-        script=Markup("\n".join(path.read_text(encoding="utf-8") for path in scripts)),
+        script=Markup("\n".join(scripts.values())),
+        page_script=Markup(scripts["page"]),
     )
     return jinja
 
@@ -150,6 +155,11 @@ def _sentence(text: str) -> Markup:
         else part
         for part, is_code in phrases.split_code(_text.printable(text))
     )
+
+
+def _sections(page: str) -> list[tuple[str, str]]:
+    """Return the id and the short name of each section. Text from a trace is escaped by then."""
+    return re.findall(r'<section id="([a-z]+)" data-name="([\w ]+)"', page)
 
 
 def _digest(source: str) -> Markup:

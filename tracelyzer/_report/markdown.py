@@ -8,8 +8,8 @@ from msgspec import Struct
 from tracelyzer import _text
 from tracelyzer._host_monitor.samples.serving import describe_latency
 from tracelyzer._knowledge.causes import CATEGORIES
-from tracelyzer._report import gains, phrases, work
-from tracelyzer._result import Finding, Result
+from tracelyzer._report import actions, gains, phrases, work
+from tracelyzer._result import Result
 
 _MAX_BYTES = 3999
 _BAR_WIDTH = 20
@@ -57,7 +57,7 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
         return escape(_text.shorten(text, detail.max_chars))
 
     yield f"### tracelyzer: {plain(result.title or result.name)}"
-    headline, summary = phrases.headline(result.verdict.bottleneck), prose(result.verdict.summary)
+    headline, summary = phrases.verdict_headline(result), prose(result.verdict.summary)
     headline += phrases.confidence_note(result)
     yield f"**{summary}**" if summary.startswith(headline) else f"**{headline}.** {summary}"
     yield note(result.note, detail.max_chars)
@@ -68,13 +68,13 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
     yield f"**Latency:** {prose(describe_latency(result.latency))}" if result.latency else ""
     yield f"**Set apart:** {prose(phrases.set_apart(result))}" if result.excluded else ""
     yield _table(result)
-    for number, finding in enumerate(work.first_actions(result, detail.findings), 1):
-        facts = phrases.facts(result, finding) if isinstance(finding, Finding) else ["useful work"]
+    for number, action in enumerate(actions.first_actions(result, None, detail.findings), 1):
+        facts = phrases.facts(result, action.finding) if action.finding else ["useful work"]
         lines = [
-            f"{number}. **{prose(finding.title)}** ({', '.join(facts)})",
-            *(f"   - {prose(line)}" for line in finding.evidence[: detail.evidence]),
-            *(f"   - **Fix:** {prose(fix)}" for fix in finding.fixes[:1]),
-            *([f"   - **Gain:** {prose(gains.sentence(finding.gain))}"] if finding.gain else []),
+            f"{number}. **{prose(action.subject.title)}** ({', '.join(facts)})",
+            *(f"   - {prose(line)}" for line in action.subject.evidence[: detail.evidence]),
+            *([f"   - **Fix:** {prose(action.fix)}"] if action.fix else []),
+            *([f"   - **Gain:** {prose(action.gain)}"] if action.gain else []),
         ]
         yield "\n".join(lines)
     for observation in phrases.headline_observations(result)[: detail.findings]:

@@ -26,6 +26,28 @@ def headline(bottleneck: str) -> str:
     return special.get(bottleneck) or f"Bottleneck: {CATEGORIES[bottleneck]}"
 
 
+def verdict_headline(result: Result) -> str:
+    """An unknown bottleneck is not the headline where something else is known for sure."""
+    if result.hang:
+        return "The run hangs"
+    if result.verdict.bottleneck != "unknown":
+        return headline(result.verdict.bottleneck)
+    if is_only_startup(result):
+        return "Only start-up was recorded"
+    for first in result.findings[:1]:
+        if first.confidence == "high" and not result.basis_ns:
+            return "Cause found on the host"
+        if first.confidence == "high":
+            return "One cause is clear, and the rest is unknown"
+    return headline("unknown")
+
+
+def phase_choices(result: Result) -> list[UnprofiledPhase]:
+    """Return the phases to which the report can be narrowed. A lone phase is the whole run."""
+    phases = [one for one in (result.unprofiled.phases if result.unprofiled else []) if one.summary]
+    return phases if phases[1:] and not result.hang and not is_only_startup(result) else []
+
+
 def confidence_note(result: Result) -> str:
     """Return words to follow the bottleneck's name, if that is less than sure."""
     verdict = result.verdict
@@ -168,6 +190,19 @@ def ledgers(result: Result) -> list[tuple[str, Result | Unprofiled]]:
         return [("", result)]
     name = "Without the profiler" if unprofiled.is_corrected else "In the real mix of phases"
     return [(name, unprofiled), ("As recorded", result)]
+
+
+def ledger_totals(result: Result, phase: str | None) -> list[tuple[str, dict[str, int]]]:
+    """Return the totals of `ledgers`, or those of one phase's steps."""
+    if phase is None:
+        return [(name, ledger.totals_ns) for name, ledger in ledgers(result)]
+    recorded = [one.totals_ns for one in result.phases if one.phase == phase]
+    if is_corrected(result) and (own := unprofiled_phase(result, phase)):
+        return [
+            ("Without the profiler", own.totals_ns),
+            *(("As recorded", one) for one in recorded),
+        ]
+    return [("", one) for one in recorded]
 
 
 def set_apart(result: Result, max_edges: int = 3) -> str:

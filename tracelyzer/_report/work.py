@@ -4,35 +4,14 @@ from collections.abc import Iterator
 
 from tracelyzer import _text
 from tracelyzer._knowledge.kernel_names import family_label
-from tracelyzer._knowledge.thresholds.work import MIN_ADVISED_SPEEDUP
+from tracelyzer._report.actions import first_actions
 from tracelyzer._report.gains import TIMES_SIGN
-from tracelyzer._result import Finding, Observation, Result
+from tracelyzer._result import Result
 from tracelyzer._result.work import Breakdown, GroupCommunication, Layers, Operator, Training
 
-_MAX_FAMILIES, _MAX_FINDINGS, _MAX_ADVICE = 4, 3, 2
+_MAX_FAMILIES = 4
 _MIN_FAMILY_SHARE = 0.03
 _PRECISIONS = {"half": "16-bit", "fp8": "8-bit", "fp4": "4-bit"}
-
-
-def first_actions(result: Result, max_findings: int = _MAX_FINDINGS) -> list[Finding | Observation]:
-    """Return the first findings, with the best advice on useful work ranked among them by gain."""
-    ranked: list[Finding | Observation] = [*result.findings[:max_findings]]
-    for advice in [one for one in result.observations if gains_now(one)][
-        : min(_MAX_ADVICE, max_findings)
-    ]:
-        lesser = (
-            n for n, one in enumerate(ranked) if one.gain and _speedup(one) < _speedup(advice)
-        )
-        ranked.insert(next(lesser, len(ranked)), advice)
-    return ranked
-
-
-def gains_now(advice: Observation) -> bool:
-    return _speedup(advice) >= MIN_ADVISED_SPEEDUP
-
-
-def _speedup(action: Finding | Observation) -> float:
-    return action.gain.speedup if action.gain else 1
 
 
 def summary_lines(result: Result) -> Iterator[tuple[str, str]]:
@@ -43,9 +22,9 @@ def summary_lines(result: Result) -> Iterator[tuple[str, str]]:
         yield "A training step", training(result.training)
     elif work and work.layers:
         yield "Layers", layers(work.layers)
-    later = [one.title for one in result.observations if one.gain and not gains_now(one)]
-    if later:
-        yield "For later", f"{'. '.join(later)}. Mending that gains little by itself now."
+    first = [action.subject for action in first_actions(result)]
+    if lesser := [one.title for one in result.observations if one.gain and one not in first]:
+        yield "For later", f"{'. '.join(lesser)}. That gains less than the fixes above, for now."
 
 
 def families(work: Breakdown) -> str:

@@ -285,6 +285,8 @@ class Step(Struct, frozen=True):
     warm_up: bool
     tokens: int | None = None
     partial: bool = False
+    late_rank: int | None = None
+    late_rank_wait_ns: int = 0
 
 
 class Phase(Struct, frozen=True):
@@ -322,9 +324,16 @@ class Function(Struct, frozen=True):
     lost_ns: int
 
 
+class PhaseFunctions(Struct, frozen=True):
+    phase: str
+    cpu_ns: int
+    functions: list[Function]
+
+
 class HostFunctions(Struct, frozen=True):
     named_share: float
     functions: list[Function]
+    phases: list[PhaseFunctions] = []
 
 
 class Moment(Struct, frozen=True):
@@ -342,6 +351,8 @@ class Gain(Struct, frozen=True):
     recorded_speedup_low: float | None = None
     recorded_speedup_high: float | None = None
     is_ceiling: bool = False
+    range_reasons: list[str] = []
+    phase_speedups: dict[str, float] = {}
 
 
 class Finding(Struct, frozen=True):
@@ -357,6 +368,7 @@ class Finding(Struct, frozen=True):
     fixes: list[str]
     moment: Moment | None
     gain: Gain | None = None
+    phase_shares: dict[str, float] = {}
 
 
 class PhaseTime(Struct, frozen=True):
@@ -372,6 +384,7 @@ class WhatIf(Struct, frozen=True):
     speedup_high: float
     phases: list[PhaseTime]
     bottleneck: Bottleneck
+    range_reasons: list[str] = []
 
 
 class Replay(Struct, frozen=True):
@@ -471,6 +484,7 @@ class UnprofiledPhase(Struct, frozen=True):
     share: float
     totals_ns: dict[str, int]
     bottleneck: Bottleneck
+    summary: str | None = None
 
 
 class Unprofiled(Struct, frozen=True):
@@ -516,6 +530,7 @@ class Timeline(Struct, frozen=True):
     code_names: list[str]
     processes: list[TimelineProcess]
     thinned: list[str]
+    short_names: list[str] = []
 
 
 class ThreadLoad(Struct, frozen=True):

@@ -58,7 +58,7 @@ class Privacy:
             **dict.fromkeys(["figures", "top_kernels", "system_names", "model"], self.system),
             **dict.fromkeys(["collectives", "pci_address", "kernels", "models"], self.system),
             **dict.fromkeys(["throttles", "unavailable", "sequence"], self.system),
-            **dict.fromkeys(["shapes", "types"], self.system),
+            **dict.fromkeys(["shapes", "types", "short_names"], self.system),
             **dict.fromkeys(["operators", "operator_names", "holders"], self.code),
             **dict.fromkeys(["modules", "source_lines", "annotations"], self.code),
             **dict.fromkeys(["family", "precision", "bound", "training_part"], str),

@@ -6,17 +6,13 @@ from tracelyzer import _result
 from tracelyzer._diagnosis.deployment import Deployment
 from tracelyzer._diagnosis.deployment.step_times import StepTimes
 from tracelyzer._diagnosis.evidence import Evidence
+from tracelyzer._diagnosis.verdict import phase_summary
 from tracelyzer._metrics.causes import by_category, sum_by_cause
 from tracelyzer._model.run import Run
 
 
 def unprofiled_record(deployment: Deployment, evidence: Evidence) -> _result.Unprofiled:
-    totals, (left, most_left, least_left) = by_category(evidence.causes), deployment.time_left
-    # Whatever more or less the profiler cost, the GPUs spent waiting for their hosts.
-    extremes = [
-        totals | {"cpu": max(totals["cpu"] + round(evidence.basis_ns * (share / left - 1)), 0)}
-        for share in (least_left, most_left)
-    ]
+    totals, extremes = evidence.totals, _extreme_totals(deployment, evidence)
     low, high = (round(one["cpu"] / max(_basis_ns(one), 1), 4) for one in extremes)
     verdicts = [evidence.bottleneck_of(one) for one in (totals, *extremes)]
     return _result.Unprofiled(
@@ -33,6 +29,18 @@ def unprofiled_record(deployment: Deployment, evidence: Evidence) -> _result.Unp
     )
 
 
+def _extreme_totals(deployment: Deployment, evidence: Evidence) -> list[dict[str, int]]:
+    """Return the totals if the profiler cost the most that it may have, and then the least.
+
+    Whatever more or less it cost, the GPUs spent waiting for their hosts.
+    """
+    totals, (left, most_left, least_left) = evidence.totals, deployment.time_left
+    return [
+        totals | {"cpu": max(totals["cpu"] + round(evidence.basis_ns * (share / left - 1)), 0)}
+        for share in (least_left, most_left)
+    ]
+
+
 def _phases(deployment: Deployment, evidence: Evidence) -> list[_result.UnprofiledPhase]:
     metrics, records = deployment.metrics, []
     ledger = metrics.ledger.filter(pl.col("category") != "no_demand")
@@ -40,7 +48,8 @@ def _phases(deployment: Deployment, evidence: Evidence) -> list[_result.Unprofil
     time = dict(ledger.join(phase_of, ["rank", "step"]).group_by("phase").agg(pl.sum("ns")).rows())
     step_times = StepTimes(metrics)
     for phase, times in deployment.phases.items():
-        totals = by_category(sum_by_cause(step_times.rows_of(metrics.ledger, [phase])))
+        rows = step_times.rows_of(metrics.ledger, [phase])
+        totals = by_category(sum_by_cause(rows))
         records.append(
             _result.UnprofiledPhase(
                 phase=phase,
@@ -52,6 +61,7 @@ def _phases(deployment: Deployment, evidence: Evidence) -> list[_result.Unprofil
                 share=round(time.get(phase, 0) / evidence.basis_ns, 4),
                 totals_ns=totals,
                 bottleneck=evidence.bottleneck_of(totals),
+                summary=phase_summary(evidence, phase, rows, deployment.is_corrected),
             )
         )
     return records
@@ -63,17 +73,15 @@ def profiler_cost_record(
     """Return the least and the most GPU time that the profiler cost, or None if it cost nothing."""
     if not any(rank.profiler_ns for rank in recorded.ranks):
         return None
-    ledger, (left, most_left, least_left) = recorded.table("rank_ledger"), deployment.time_left
+    ledger, (_, most_left, least_left) = recorded.table("rank_ledger"), deployment.time_left
     recorded_ns = float(ledger.filter(pl.col("category") != "no_demand")["total_ns"].sum())
-    totals = unprofiled.totals_ns
-    least_cpu_ns = max(totals["cpu"] + round(evidence.basis_ns * (least_left / left - 1)), 0)
     return _result.ProfilerCost(
         python_events=sum(rank.python_events for rank in recorded.ranks),
         low_ns=round(recorded_ns * (1 - most_left)),
         high_ns=round(recorded_ns * (1 - least_left)),
         cpu_share_low=unprofiled.cpu_share_low,
         cpu_share_high=unprofiled.cpu_share_high,
-        bottleneck_at_low=evidence.bottleneck_of(totals | {"cpu": least_cpu_ns}),
+        bottleneck_at_low=evidence.bottleneck_of(_extreme_totals(deployment, evidence)[0]),
     )
 
 

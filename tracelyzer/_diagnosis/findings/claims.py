@@ -13,6 +13,7 @@ from tracelyzer._knowledge.thresholds import findings as limits
 from tracelyzer._knowledge.thresholds.verdict import HEALTHY_LOSS_SHARE
 from tracelyzer._metrics.apportion import apportion
 
+IS_TRANSFER = pl.col("cause") == "interconnect.collective"
 _NS = pl.col("ns")
 
 

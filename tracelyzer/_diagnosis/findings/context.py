@@ -37,6 +37,13 @@ class FindingContext(Struct, frozen=True, dict=True):
         """All selected GPU time for which there was demand."""
         return float(self.metrics.ledger.filter(pl.col("category") != "no_demand")["ns"].sum())
 
+    @cached_property
+    def phase_ns(self) -> dict[str, float]:
+        """The part of that time in the steps of each phase."""
+        ledger = self.metrics.ledger.filter(pl.col("category") != "no_demand")
+        in_steps = ledger.join(self.steps.select("rank", "step", "phase"), ["rank", "step"])
+        return dict(in_steps.group_by("phase").agg(pl.sum("ns")).sort("phase").rows())
+
     @property
     def has_inferred_collectives(self) -> bool:
         return "inferred_collective" in self.run.table("data_issues")["kind"]

@@ -67,6 +67,11 @@ def explain(
         ],
         fixes=advise(context.run, kind.id, capture, kind.fixes, phases=claim.phases, facts=facts),
         moment=worst_moment(context.run, claim.rows),
+        phase_shares={
+            phase: round(min(ns / whole, 1), 4)
+            for phase, ns in totals_by(claim.rows.filter(pl.col("step") != NO_STEP), "phase")
+            if (whole := context.phase_ns.get(phase))
+        },
     )
     return Detection(kind, claim, finding)
 
@@ -128,8 +133,12 @@ def _describe_code(claim: Claim, code: pl.DataFrame) -> Iterator[str]:
         top = [(name, ns) for name, ns in totals if ns >= _MIN_QUOTED_SHARE * claim.ns]
         if top and top[0][0] not in quoted and top[0][1] >= min_share * claim.ns:
             quoted.update(name for name, _ in top)
+            # Long labels often differ only near their ends.
+            are_distinct = len({_text.quote_name(name, 90) for name, _ in top}) == len(top)
+            length = 90 if are_distinct else 200
             parts = [
-                f"{_text.quote_name(name, 90)} ({_text.percent(ns, claim.ns)})" for name, ns in top
+                f"{_text.quote_name(name, length)} ({_text.percent(ns, claim.ns)})"
+                for name, ns in top
             ]
             yield f"{opening} {_text.listing(parts)}."
 

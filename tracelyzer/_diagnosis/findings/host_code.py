@@ -38,12 +38,21 @@ def code_behind_cpu_loss(context: FindingContext) -> pl.DataFrame:
     return code_behind(context, apportion(lost, context.gaps, ["pattern"], [keys]))
 
 
-def host_functions(code: pl.DataFrame) -> _result.HostFunctions:
-    """Summarise the table that `code_behind_cpu_loss` returns."""
+def host_functions(code: pl.DataFrame, steps: pl.DataFrame) -> _result.HostFunctions:
+    """Summarise the table that `code_behind_cpu_loss` returns, and each phase's part of it."""
     is_named = (pl.col("cause") != "cpu.untraced") & pl.col("function").is_not_null()
     named_ns = code.select(pl.col("ns").filter(is_named).sum()).item()
-    top = totals_by(code, "function")[: _result.TOP_FUNCTIONS]
+    in_steps = code.join(steps.select("step", "phase", source="rank"), ["source", "step"])
     return _result.HostFunctions(
         named_share=round(named_ns / max(float(code["ns"].sum()), 1), 4),
-        functions=[_result.Function(trace_name(name), int(ns)) for name, ns in top],
+        functions=_top_functions(code),
+        phases=[
+            _result.PhaseFunctions(phase, round(ns), _top_functions(in_steps.filter(phase=phase)))
+            for phase, ns in totals_by(in_steps, "phase")
+        ],
     )
+
+
+def _top_functions(code: pl.DataFrame) -> list[_result.Function]:
+    top = totals_by(code, "function")[: _result.TOP_FUNCTIONS]
+    return [_result.Function(trace_name(name), int(ns)) for name, ns in top]

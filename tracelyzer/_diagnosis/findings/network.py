@@ -8,6 +8,7 @@ from tracelyzer import _text
 from tracelyzer._diagnosis.findings import remedies
 from tracelyzer._diagnosis.findings.causes import kind_of_cause
 from tracelyzer._diagnosis.findings.claims import (
+    IS_TRANSFER,
     Claim,
     UnclaimedTime,
     cause_is,
@@ -27,8 +28,6 @@ from tracelyzer._knowledge.thresholds import findings as limits
 from tracelyzer._metrics import traffic
 from tracelyzer._metrics.steps import pools
 from tracelyzer._result import Confidence
-
-_IS_TRANSFER = cause_is("interconnect.collective")
 
 
 def _level_links(_context: FindingContext, detection: Detection) -> Scenario:
@@ -90,7 +89,7 @@ _PATTERNS: list[tuple[FindingKind, str, Confidence]] = [
 
 def collective_patterns(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
     for kind, title, confidence in _PATTERNS:
-        if claim := unclaimed.claim(_IS_TRANSFER, pl.col("pattern") == kind.id):
+        if claim := unclaimed.claim(IS_TRANSFER, pl.col("pattern") == kind.id):
             transfers = _costliest_family(context, claim)
             rests_on_size = kind in (_COLLECTIVE_LATENCY, _COLLECTIVE_BANDWIDTH)
             if rests_on_size and not transfers["whole_bytes"].count():
@@ -109,7 +108,7 @@ def _link_facts(transfers: pl.DataFrame) -> list[str]:
 
 def other_collectives(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
     """Take the transfers that have no pattern, or whose pattern was too little for a finding."""
-    if claim := unclaimed.claim(_IS_TRANSFER, pl.col("pattern") != _LINK_OR_RANK.id):
+    if claim := unclaimed.claim(IS_TRANSFER, pl.col("pattern") != _LINK_OR_RANK.id):
         kind = kind_of_cause("interconnect.collective")
         title = "Collectives are not hidden behind compute"
         transfers = _costliest_family(context, claim)

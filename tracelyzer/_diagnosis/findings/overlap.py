@@ -6,7 +6,7 @@ import polars as pl
 
 from tracelyzer import _text
 from tracelyzer._diagnosis.findings import remedies
-from tracelyzer._diagnosis.findings.claims import UnclaimedTime, cause_has, cause_is
+from tracelyzer._diagnosis.findings.claims import IS_TRANSFER, UnclaimedTime, cause_has, cause_is
 from tracelyzer._diagnosis.findings.context import FindingContext
 from tracelyzer._diagnosis.findings.explanation import describe_gaps, explain
 from tracelyzer._diagnosis.findings.kinds import (
@@ -21,14 +21,13 @@ from tracelyzer._knowledge.thresholds.traffic import MIN_SATURATED_LINK_SHARE
 from tracelyzer._replay.changes import without_waits
 from tracelyzer._replay.graph_builder import Role
 
-_IS_TRANSFER = cause_is("interconnect.collective")
 _SOUND_LINKS = ["collective", "collective_bandwidth", "collective_latency"]
 
 
 def _unblocked(context: FindingContext, detection: Detection) -> Scenario:
     """The host runs ahead again. Whether collectives then overlap, the trace cannot show."""
     ahead = without_waits(Role.BLOCKED_LAUNCH)
-    hidden = remedies.remove_loss(context, detection.claim.rows.filter(_IS_TRANSFER))
+    hidden = remedies.remove_loss(context, detection.claim.rows.filter(IS_TRANSFER))
     return Scenario("launches that do not block", ahead + hidden, worst_case=ahead)
 
 
@@ -59,10 +58,10 @@ def blocking_launches(context: FindingContext, unclaimed: UnclaimedTime) -> Dete
         return
     is_theirs = pl.col("source").is_in(blocked.unique().implode())
     hidden = _hideable_share(context.serial_collectives.filter("own_stream"), unclaimed)
-    share = pl.when(_IS_TRANSFER).then(hidden).otherwise(1.0)
-    is_lost = cause_has("launching") | cause_is("cpu.sync") | _IS_TRANSFER
+    share = pl.when(IS_TRANSFER).then(hidden).otherwise(1.0)
+    is_lost = cause_has("launching") | cause_is("cpu.sync") | IS_TRANSFER
     if claim := unclaimed.claim(is_lost, is_theirs, share=share):
-        in_transfers = claim.share(_IS_TRANSFER)
+        in_transfers = claim.share(IS_TRANSFER)
         evidence = [
             f"{_text.count(len(blocked), 'launch call')} return only once their kernels have "
             "ended. So the host never runs ahead, and no two streams work at once.",
@@ -78,12 +77,12 @@ def blocking_launches(context: FindingContext, unclaimed: UnclaimedTime) -> Dete
 
 def lost_overlap(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
     """Find gradients and weights that move while nothing computes, over a link that seems sound."""
-    if unclaimed.is_negligible(_IS_TRANSFER) or len(context.blocked_launches):
+    if unclaimed.is_negligible(IS_TRANSFER) or len(context.blocked_launches):
         return
     serial = context.serial_collectives.filter(pl.col("others_overlap") | ~pl.col("is_slow"))
     is_sound = pl.col("pattern").is_in(_SOUND_LINKS)
     share = _hideable_share(serial, unclaimed)
-    if not len(serial) or not (claim := unclaimed.claim(_IS_TRANSFER, is_sound, share=share)):
+    if not len(serial) or not (claim := unclaimed.claim(IS_TRANSFER, is_sound, share=share)):
         return
     worst = serial.sort("exposed_ns", "source", "operation").row(-1, named=True)
     yield explain(
@@ -113,7 +112,7 @@ def _describe_serial(kind: dict[str, Any]) -> list[str | None]:
 
 def _hideable_share(serial: pl.DataFrame, unclaimed: UnclaimedTime) -> pl.Expr:
     """Return the share of each rank's exposed transfers that compute could hide."""
-    exposed = unclaimed.matching(_IS_TRANSFER).group_by("source").agg(pl.sum("ns"))
+    exposed = unclaimed.matching(IS_TRANSFER).group_by("source").agg(pl.sum("ns"))
     shares = (
         serial.group_by("source")
         .agg(hideable=pl.min_horizontal(pl.sum("hideable_ns"), pl.first("room_ns")))

@@ -106,6 +106,10 @@ def slow_hosts(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
     title = (
         f"Rank {rank}'s host runs the same calls {host['ratio']:.1f} times slower than its peers"
     )
+    if len(others):
+        title += (
+            f", and {_text.ranks(others['source'])} {'are' if len(others) > 1 else 'is'} slow too"
+        )
     yield explain(context, _SLOW_HOST, claim, title, evidence, ranks=[rank, *others["source"]])
 
 

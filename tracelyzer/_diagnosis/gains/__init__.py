@@ -69,7 +69,8 @@ class _Predictor(Struct, frozen=True):
         ]
         following = next_bottleneck(scenario, outcomes, self.evidence, self.bottleneck)
         speedups = self.uncertainty.speedups(scenario, outcomes)
-        return _result.WhatIf(name, scenario.description, *speedups, phases, following)
+        reasons = self.uncertainty.reasons(scenario, outcomes)
+        return _result.WhatIf(name, scenario.description, *speedups, phases, following, reasons)
 
     def with_gain(
         self, finding: _result.Finding, fix: Scenario | None, outcomes: ReplayOutcomes

@@ -1,5 +1,6 @@
 """Builds the result's timeline: as many events as fit a report, and notes on those that do not."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from tracelyzer._diagnosis.hosts.joining import JoinedSamples
 from tracelyzer._diagnosis.timeline.lanes import LanePacker, absorb_brief_launches, main_threads
 from tracelyzer._diagnosis.timeline.thinning import FULL_SHARE, ranges_within_quota, thin
 from tracelyzer._knowledge.causes import CAUSE_NAMES, CODE
+from tracelyzer._knowledge.kernel_names import short_name
 from tracelyzer._metrics import rank_events
 from tracelyzer._metrics.rank_events import END, START, TIMES, Participant
 from tracelyzer._metrics.steps import steady
@@ -47,7 +49,7 @@ def build_timeline(
     steps: pl.DataFrame,
     hosts: JoinedSamples,
 ) -> _result.Timeline | None:
-    """Return a timeline that is exact around the findings, the stall and one typical step."""
+    """Return a timeline that is exact around the findings, the stall and a few steps."""
     if not (everyone := rank_events.participants(run)):
         return None
     moments = [finding.moment for finding in findings if finding.moment]
@@ -61,7 +63,7 @@ def build_timeline(
     shown = _choose_participants(everyone, in_evidence)
     start, end = min(one.extent[0] for one in shown), max(one.extent[1] for one in shown)
     instants = [time for moment in moments for time in (moment.start_ns, moment.end_ns)]
-    anchors = np.unique(instants + _typical_step(steps) or [(start + end) // 2])
+    anchors = np.unique(instants + _typical_and_slowest_steps(steps) or [(start + end) // 2])
     weights = np.array([_BASE_WEIGHT_OPS + (one.rank.ops if one.rank else 0) for one in shown])
     packer = LanePacker(_ROUNDED_TICK_NS if weights.sum() > _MAX_OPS_WITH_EXACT_TIMES else 1)
     packed = [
@@ -76,6 +78,7 @@ def build_timeline(
         system_names=list(packer.system_names.numbers),
         code_names=list(packer.code_names.numbers),
         processes=[one.process for one in packed if one.process.lanes],
+        short_names=list(map(_shorter_name, packer.system_names.full_names)),
         thinned=list(_omission_notes(packed, len(everyone), packer)),
     )
 
@@ -92,13 +95,19 @@ def _choose_participants(everyone: list[Participant], in_evidence: list[int]) ->
     return [one for one in everyone if one.rank_number in chosen] + servers
 
 
-def _typical_step(steps: pl.DataFrame) -> list[int]:
-    """Return the start, middle and end of the steady step of median length, if there is one."""
+def _typical_and_slowest_steps(steps: pl.DataFrame) -> list[int]:
+    """Return the start, middle and end of the median steady step, and of each phase's slowest."""
     steps = steady(steps).sort("duration_ns", "rank", "step")
-    if not len(steps):
-        return []
-    start, end = steps.select(TIMES).row(len(steps) // 2)
-    return [start, (start + end) // 2, end]
+    chosen = pl.concat([steps.slice(len(steps) // 2, 1), steps.unique("phase", keep="last")])
+    return [
+        time for start, end in chosen[TIMES].rows() for time in (start, (start + end) // 2, end)
+    ]
+
+
+def _shorter_name(name: str) -> str:
+    """Return "" for a name that is short already, or that is a host collective's label."""
+    is_label = re.match(r"\w+:[^:]", name)
+    return "" if is_label or (short := short_name(name)) == name else short
 
 
 def _core_waits(who: Participant, hosts: JoinedSamples) -> pl.DataFrame:
@@ -174,7 +183,8 @@ def _omission_notes(packed: list[_PackedProcess], total: int, packer: LanePacker
         who = "" if len(thinned) == len(packed) else f" on {len(thinned)} of {len(packed)} ranks"
         yield (
             f"Single events are kept for {_text.percent(exact, whole)} of the time{who}, around "
-            "the evidence and one typical step. Elsewhere it shows each cause's share. Use --time "
+            "the evidence, a typical step and the slowest ones. Elsewhere it shows each cause's "
+            "share. Use --time "
             "or --steps to see another stretch in full."
         )
     if longest := max(one.longest_dropped_span_ns for one in packed):

@@ -28,7 +28,7 @@ from tracelyzer._text import count, trace_name
 _MAX_THREADS = 3
 _MAX_STREAM_LANES = 4
 _MAX_STACK_DEPTH = 96
-_MAX_NAME_BYTES = 500_000
+_MAX_NAME_BYTES = 400_000
 _MIN_DRAWN_LAUNCH_NS = 50_000
 
 _COMPUTE_STYLE, _COLLECTIVE_STYLE, _MEMORY_STYLE, _PEER_COPY_STYLE = range(4)
@@ -52,6 +52,8 @@ class NameTable:
 
     def __init__(self, shortens_paths: bool = False) -> None:
         self.numbers = {"(name left out)": 0}
+        self.full_names = list(self.numbers)
+        """For each number, one of the names that were cut to it."""
         self.overflowed = False
         self._text = short_frame(pl.col("name")) if shortens_paths else pl.col("name")
         self._bytes = 0
@@ -67,16 +69,17 @@ class NameTable:
             time = np.bincount(distinct.index, table["end_ns"] - table["start_ns"])[unseen]
             texts = distinct.names[unseen].to_frame("name").select(self._text).to_series()
             for _, text, at in sorted(zip(-time, texts.to_list(), unseen, strict=True)):
-                self._by_full_name[names[at]] = self._add(trace_name(text))
+                self._by_full_name[names[at]] = self._add(text)
         return pl.Series([*(self._by_full_name[name] for name in names), 0])[distinct.index]
 
-    def _add(self, name: str) -> int:
-        if name not in self.numbers:
+    def _add(self, full_name: str) -> int:
+        if (name := trace_name(full_name)) not in self.numbers:
             if self._bytes > _MAX_NAME_BYTES:
                 self.overflowed = True
                 return 0
             self._bytes += len(ascii(name)) + 5 * name.count("<")  # the page escapes each "<"
             self.numbers[name] = len(self.numbers)
+            self.full_names.append(full_name)
         return self.numbers[name]
 
 

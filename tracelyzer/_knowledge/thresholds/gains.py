@@ -50,3 +50,5 @@ ASSUMED_HOST_LINK_GB_PER_S = 31
 """A GPU that we do not know is taken to have that link."""
 MIN_HIDDEN_COPY_SHARE = 0.2
 """If this share of a rank's copying is hidden, it uses streams for that already."""
+MIN_EXPLAINED_RATIO = 1.005
+"""A doubt is named as a reason for a gain's range if it moves the gain by this much."""

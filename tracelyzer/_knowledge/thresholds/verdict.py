@@ -53,3 +53,6 @@ MIN_HANG_STEPS = 5
 """It must also have waited for this many usual steps, since ranks stop recording a step apart."""
 MIN_HANG_RECORDED_SHARE = 0.8
 """A rank never arrived if it was recorded for this share of the wait without arriving."""
+MIN_LEADING_CAUSE_SHARE = 0.5
+"""A summary names a category's largest cause only if it has this share of it. A smaller one is
+seldom what the best fix is for."""

@@ -12,7 +12,7 @@ from tracelyzer import _text
 from tracelyzer._knowledge.causes import CATEGORIES, category_of
 from tracelyzer._report.charts.bars import category_parts
 from tracelyzer._report.palette import COLOURS, LAUNCHING
-from tracelyzer._result import Gpu, HostCourse, Result, SizeBin, Step
+from tracelyzer._result import Gpu, HostCourse, Job, Result, SizeBin, Step
 
 HEIGHT = 140
 _MAX_COLUMNS = 256
@@ -30,6 +30,7 @@ class Stack(Struct, frozen=True):
     title: str
     below: str
     above: str = ""
+    link: str = ""
 
     @property
     def total(self) -> float:
@@ -45,6 +46,7 @@ class Column(Struct, frozen=True):
     title: str
     below: str
     above: str
+    link: str
 
 
 class Chart(Struct, frozen=True):
@@ -82,9 +84,9 @@ def _rank_stack(gpus: Sequence[Gpu], culprits: set[int]) -> Stack:
     )
 
 
-def steps(result: Result, ranks: list[int]) -> Chart | None:
+def steps(result: Result, job: Job) -> Chart | None:
     """Chart each step's mean over the ranks. Of many steps, a column shows the slowest of a few."""
-    by_step, wanted = defaultdict(list), set(ranks)
+    by_step, wanted = defaultdict(list), set(job.ranks)
     for step in result.steps:
         if step.rank in wanted:
             by_step[step.step].append(step)
@@ -95,14 +97,23 @@ def steps(result: Result, ranks: list[int]) -> Chart | None:
         max(group, key=lambda step: sum(one.duration_ns for one in step) / len(step))
         for group in groups
     ]
-    stacks = [_step_stack(step, len(groups) <= _MAX_MARKED_COLUMNS) for step in slowest]
+    stacks = [_step_stack(job, step, len(groups) <= _MAX_MARKED_COLUMNS) for step in slowest]
     totals = sorted(stack.total for stack in stacks)
     # One compilation would flatten all the other steps.
     top = min(totals[-1], 6 * totals[len(totals) * 3 // 4])
     return Chart(_place_columns(stacks, top), _time_grid(top), len(groups[0]), top < totals[-1])
 
 
-def _step_stack(of_ranks: list[Step], marked: bool) -> Stack:
+def slowest_step(result: Result, phase: str) -> tuple[int, int] | None:
+    """Return the job and the number of the step that took longest on any rank, in a phase."""
+    own = [one for one in result.steps if one.phase == phase]
+    whole = [one for one in own if not one.warm_up and not one.partial] or own
+    if not (step := max(whole, key=lambda one: one.duration_ns, default=None)):
+        return None
+    return next(((job.job, step.step) for job in result.jobs if step.rank in job.ranks), None)
+
+
+def _step_stack(job: Job, of_ranks: list[Step], marked: bool) -> Stack:
     totals: Counter[str] = Counter()
     for step in of_ranks:
         for cause, ns in step.ledger_ns.items():
@@ -120,6 +131,7 @@ def _step_stack(of_ranks: list[Step], marked: bool) -> Stack:
         f"{', '.join(filter(None, facts))}: {_text.duration(mean)}",
         str(first.step),
         mark * marked,
+        f"#step={job.job},{first.step}",
     )
 
 
@@ -209,6 +221,15 @@ def _place_columns(stacks: list[Stack], top: float) -> list[Column]:
         below = "" if number % every else stack.below
         above = stack.above + "↑" * (stack.total > top * 1.001)
         columns.append(
-            Column(round(x, 3), round(width, 3), blocks, edges[-1], stack.title, below, above)
+            Column(
+                round(x, 3),
+                round(width, 3),
+                blocks,
+                edges[-1],
+                stack.title,
+                below,
+                above,
+                stack.link,
+            )
         )
     return columns

@@ -131,11 +131,11 @@ def notable_changes(changes: list[NamedDelta]) -> list[NamedDelta]:
     return [one for n, one in enumerate(changes[:15]) if n < 5 or one.significant]
 
 
-def most_changed_ranks(comparison: Comparison, max_rows: int) -> list[RankDelta]:
-    """Return the ranks whose own host work or kernel time changed most."""
+def most_changed_ranks(comparison: Comparison) -> list[RankDelta]:
+    """Return the ranks, starting with those whose own host work or kernel time changed most."""
     return sorted(
         comparison.ranks, key=lambda one: -max(abs(one.host.change_ns), abs(one.work.change_ns))
-    )[:max_rows]
+    )
 
 
 def highlights(comparison: Comparison, max_rows: int) -> list[tuple[str, str, Delta]]:

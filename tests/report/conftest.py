@@ -1,0 +1,3 @@
+from tests.report.pages import show
+
+__all__ = ["show"]
