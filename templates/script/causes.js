@@ -19,7 +19,7 @@ function button(text, action) {
 
 function tableOf(head, body) {
   const row = (tag, { cells, className = "" }) =>
-    element("tr", className, ...cells.map((text, n) => element(tag, n ? "" : "text", text)));
+    element("tr", className, ...cells.map((text, n) => element(tag, n ? "" : "text wraps", text)));
   const parts = [element("thead", "", row("th", { cells: head }))];
   parts.push(element("tbody", "", ...body.map((one) => row("td", one))));
   return Object.assign(element("div", "scroll", element("table", "", ...parts)), { tabIndex: 0 });
@@ -58,7 +58,9 @@ function ranLines(process, from, to) {
   const notable = timesByName([causes], from, to, nameOf)
     .filter(({ ns }) => ns >= MIN_LISTED_SHARE * (to - from))
     .slice(0, 3)
-    .map(({ name, ns }) => `${name} (${percent(ns / (to - from))})`);
+    .map(
+      ({ name, ns }) => `${name[0].toLowerCase()}${name.slice(1)} (${percent(ns / (to - from))})`,
+    );
   const gaps = causes.kind === "gpu" ? hostGaps(process, from, to) : [{ start: from, end: to }];
   const streams = process.lanes.filter((lane) => lane.kind === "stream");
   const kernels = timesByName(streams, from, to, shortNameOf);
@@ -68,7 +70,7 @@ function ranLines(process, from, to) {
     .map(({ name, ns }) => element("li", "name", `${duration(ns)} in ${name}`));
   const heading = isHost ? "While its GPU waited, its host spent:" : "Its GPU spent:";
   return [
-    line(notable.length && `${notable.join(". ")}. `, items.length && heading),
+    line(notable.length && `Its time went to ${notable.join(", ")}. `, items.length && heading),
     items.length && element("ol", "", ...items),
   ].filter(Boolean);
 }

@@ -1,4 +1,4 @@
-// The run's events, unpacked from the embedded result. docs/timeline.md gives the layout.
+// The run's events, unpacked from the embedded result. docs/reference/json.md gives the layout.
 // An event is a lane and `at`, its place in the columns of the lane's process.
 
 const run = {
@@ -139,7 +139,9 @@ const processOf = (rank) => run.processes.find((one) => rank !== null && one.ran
 const shareOf = (lane, at) => (lane.ofCauses ? lane.process.link[at] / 1000 : 0);
 
 const causeName = ({ text }, waiting) =>
-  waiting ? `Waiting for another rank: ${text}` : capitalise(text);
+  waiting && !text.startsWith("waiting for a rank")
+    ? `Waiting for another rank: ${text}`
+    : capitalise(text);
 
 function nameOf({ lane, at }) {
   const { label, style } = lane.process;

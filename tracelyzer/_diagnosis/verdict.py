@@ -77,7 +77,7 @@ def phase_summary(evidence: Evidence, phase: str, ledger: pl.DataFrame, is_corre
     waits = ledger.filter("waited").group_by("source").agg(pl.sum("ns").round())
     for rank, ns in waits.sort(-pl.col("ns"), "source").head(1).iter_rows():
         if ns >= limits.MIN_CULPRIT_SHARE * own.basis_ns:
-            summary += f" Ranks waited most for rank {rank} ({own.percent(ns)} of GPU time)."
+            summary += f" The ranks waited most for rank {rank}."
     return summary
 
 

@@ -1,6 +1,6 @@
 """The versioned result, which holds all that any output shows.
 
-Attributes and JSON keys have the same names, and docs/json.md describes each. Keys may be added,
+Attributes and JSON keys have the same names, and docs/reference/json.md describes each. Keys may be added,
 but none may be changed or removed.
 """
 

@@ -1,4 +1,4 @@
-"""The result of `compare`. docs/compare.md describes each key. Keys may only be added."""
+"""The result of `compare`. docs/reference/json.md describes each key. Keys may only be added."""
 
 from collections.abc import Iterator
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Packs the timeline's integer columns into few bytes. docs/timeline.md gives the layout."""
+"""Packs the timeline's integer columns into few bytes. docs/reference/json.md gives the layout."""
 
 import zlib
 

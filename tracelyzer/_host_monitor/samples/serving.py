@@ -12,7 +12,7 @@ from tracelyzer._knowledge.thresholds import serving as limits
 
 
 class Latency(Struct, frozen=True):
-    """A part of the result, which docs/json.md describes."""
+    """A part of the result, which docs/reference/json.md describes."""
 
     duration_ns: int
     first_token_ns: int | None
