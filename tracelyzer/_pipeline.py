@@ -154,7 +154,7 @@ def _read_traces(
     privacy = _privacy(local_users(local_paths(one.location for one in files)), processes, options)
     if not processes:
         _require_samples(inputs, outcomes)
-        return Source(name, None, privacy, bool(damage), samples, skipped)
+        return Source(name, None, privacy, bool(damage), samples, [one.reason for one in skipped])
     runs = find_runs(processes)
     inferred = find_unnamed_collectives([job for jobs in runs for job in jobs])
     graphs = graphs_captured_apart(outcomes, processes)

@@ -9,7 +9,7 @@ import tracelyzer
 from tests.builder import BASE_TIME_NS, write_all
 from tests.diagnosis.test_unprofiled import DECODE, PREFILL, recording
 from tests.host_samples import seconds, thread, write_samples
-from tests.reading import top, verdict
+from tests.reading import top, verdict, warnings
 from tests.simulator import Scenario, simulate
 from tests.simulator.faults import host_work
 from tracelyzer._host_monitor.samples.records import ServerReading
@@ -130,3 +130,22 @@ def test_phases_weigh_as_the_server_mixes_them(served, decode_tokens, bottleneck
     decode_ns = decode.step_ns * decode_tokens / 8
     assert decode.share == pytest.approx(decode_ns / (decode_ns + prefill.step_ns), abs=0.02)
     assert bottleneck == "none" or top(result).lost_ns > 0.3 * result.unprofiled.basis_ns
+
+
+def test_a_phase_that_the_server_runs_but_the_capture_lacks_lowers_the_confidence(served):
+    def analysed(prefill_tokens):
+        return served([recording(500)], readings(prefill_tokens=prefill_tokens, decode_tokens=80))
+
+    lacking, whole = analysed(900), analysed(0)
+    assert ("missing_phase" in warnings(lacking), lacking.verdict.confidence) == (True, "medium")
+    assert ("missing_phase" in warnings(whole), whole.verdict.confidence) == (False, "high")
+
+
+def test_phases_are_not_weighed_under_speculative_decoding(served):
+    def is_weighed(decode):
+        markers = ["execute_context_1(900)_generation_0(0)"] * 8 + [decode] * 8
+        server = readings(prefill_tokens=900, decode_tokens=8000, running=(8, 30))
+        return served([recording(500, markers=markers)], server).unprofiled.is_weighed
+
+    assert is_weighed("execute_context_0(0)_generation_8(8)")
+    assert not is_weighed("execute_context_0(0)_generation_8(32)")

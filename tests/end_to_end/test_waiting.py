@@ -240,9 +240,21 @@ def test_a_hang_leads_and_passes_no_gate(command, tmp_path, recorded):
 
 
 @pytest.mark.parametrize("recorded", [True, False])
-@pytest.mark.parametrize("options", [{"seconds": 0.2}, {"absent_is_recorded": False}], ids=str)
-def test_the_edge_of_a_recording_is_no_hang(analyse, recorded, options):
-    assert analyse(*hung(recorded, **options)).hang is None
+def test_the_edge_of_a_recording_is_no_hang(analyse, recorded):
+    assert analyse(*hung(recorded, seconds=0.2)).hang is None
+
+
+def test_a_long_collective_that_ended_is_no_hang_unless_a_rank_was_seen_to_stay_away(analyse):
+    assert analyse(*hung(True, absent_is_recorded=False)).hang is None
+
+
+@pytest.mark.parametrize("ranks", [[0], [0, 1, 3], [0, 1, 2, 3]], ids=str)
+def test_a_hang_is_reported_without_a_culprit_if_no_trace_shows_one(analyse, ranks):
+    traces = hung(False, absent_is_recorded=False)
+    result = analyse(*(traces[rank] for rank in ranks))
+    assert (result.hang.ranks, result.hang.waiting_ranks) == ([], [r for r in ranks if r != 2])
+    assert (verdict(result), result.what_if) == (("unknown", []), [])
+    assert list(ShareGate.parse("lost=100%").failures(result))
 
 
 def polling_host(polls):

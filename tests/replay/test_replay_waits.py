@@ -68,7 +68,8 @@ def test_uneven_work_under_overlapped_collectives(analyse):
                     start, late + 100, ALL_REDUCE, launched=step - 80 + 20 * bucket, stream=9
                 )
             trace.call("cudaDeviceSynchronize", step, step + 4103)
-    assert what_if(analyse(*traces), "imbalance").speedup == pytest.approx(4200 / 2200, rel=0.05)
+    # Spread evenly, each of the four buckets takes 750 µs.
+    assert what_if(analyse(*traces), "imbalance").speedup == pytest.approx(4200 / 3200, rel=0.05)
 
 
 def test_a_synchronise_of_one_gpu_says_nothing_of_anothers_clock(analyse):

@@ -86,7 +86,9 @@ def test_every_section_has_a_link(show, vllm):
 def test_a_collective_leads_to_what_the_late_rank_ran(show, vllm):
     page = show(vllm)
     stall = vllm.worst_stall
-    waiter = max(stall.ranks, key=lambda r: sum(s.end_ns - s.start_ns for s in r.gpu if s.waiting)).rank
+    waiter = max(
+        stall.ranks, key=lambda r: sum(s.end_ns - s.start_ns for s in r.gpu if s.waiting)
+    ).rank
     page.evaluate(f"location.hash = '#rank={waiter}&mark={stall.start_ns},{stall.end_ns}'")
     chosen = page.locator("#chosen")
     expect(chosen).to_contain_text(f"Rank {stall.rank} during the wait")

@@ -17,6 +17,7 @@ from tracelyzer._model.call_tree import with_call_tree
 from tracelyzer._model.run import PartitionedTable, Run
 from tracelyzer._model.schema import ranks as rows
 from tracelyzer._model.schema.ledger import Collective
+from tracelyzer._model.skipped import SkippedFile
 from tracelyzer._per_process.summary import ProcessSummary
 
 
@@ -24,7 +25,7 @@ def build_run(
     runs: Sequence[list[Job]],
     number: int,
     summaries: Sequence[ProcessSummary],
-    skipped: Sequence[str],
+    skipped: Sequence[SkippedFile],
     samples: Sequence[HostSamples],
     inferred_collectives: Sequence[str],
 ) -> Run:

@@ -24,6 +24,7 @@ from tracelyzer._model.schema.ranks import (
     Recording,
     Sign,
 )
+from tracelyzer._model.skipped import SkippedFile
 from tracelyzer._per_process.summary import ProcessSummary
 
 
@@ -176,12 +177,13 @@ def recording_rows(runs: Sequence[list[jobs.Job]], analysed: int, zero: int) -> 
 
 
 def issue_rows(
-    skipped: Sequence[str],
+    skipped: Sequence[SkippedFile],
     inferred_collectives: Sequence[str],
     processes: Sequence[NumberedProcess],
 ) -> Iterator[DataIssue]:
-    for reason in skipped:
-        yield DataIssue(process=None, kind="skipped_file", text=reason)
+    for file in skipped:
+        warning = "unreadable_traces" if file.is_unreadable_trace else None
+        yield DataIssue(process=None, kind="skipped_file", text=file.reason, warning=warning)
     for name in inferred_collectives:
         yield DataIssue(process=None, kind="inferred_collective", text=name)
     for process in processes:

@@ -16,6 +16,7 @@ from tracelyzer._errors import (
 from tracelyzer._importers import InputFile
 from tracelyzer._knowledge.patterns import SIDE_FILES
 from tracelyzer._knowledge.rules import any_of
+from tracelyzer._model.skipped import SkippedFile
 from tracelyzer._per_process.summary import CapturedGraph, ProcessSummary
 
 _FileProcess = tuple[InputFile, ProcessSummary]
@@ -42,21 +43,18 @@ def failures(outcomes: Mapping[InputFile, object]) -> list[TraceError]:
 
 def screen(
     outcomes: Mapping[InputFile, object],
-) -> tuple[list[ProcessSummary], list[str]]:
+) -> tuple[list[ProcessSummary], list[SkippedFile]]:
     """Return the processes to analyse, and why files were left out, the gravest reason first."""
     found = [(file, p) for file, one in outcomes.items() if isinstance(one, list) for p in one]
     read = [(file, replace(p, number=number)) for number, (file, p) in enumerate(found)]
     distinct, copies = _drop_copies(read)
     served, captures = _drop_graph_captures(distinct)
     usable, truncated = _drop_truncated(served)
+    errors = failures({file: one for file, one in outcomes.items() if not _is_side_file(file, one)})
     return list(_restore_lost_headers(usable)), [
-        *truncated,
-        *map(
-            str,
-            failures({file: one for file, one in outcomes.items() if not _is_side_file(file, one)}),
-        ),
-        *copies,
-        *captures,
+        *(SkippedFile(reason, True) for reason in truncated),
+        *(SkippedFile(str(error), not isinstance(error, NotATraceError)) for error in errors),
+        *map(SkippedFile, [*copies, *captures]),
     ]
 
 

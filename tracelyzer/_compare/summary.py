@@ -77,13 +77,19 @@ def _describe_change(phase: PhaseDelta, comparison: Comparison) -> str:
     noise = f"noise of ±{_text.percent(time.noise_ns, time.before_ns)}" if time.noise_ns else ""
     outcome = {
         "faster": f"{time.before_ns / max(time.after_ns, 1):.2f} times as fast",
-        "slower": f"{_text.percent(time.share)} slower",
+        "slower": _slower(time),
         "same": f"no change, within {noise}" if noise else "no clear change",
         "unknown": f"within {noise}" if noise else "too few steps to show the noise",
     }[phase.verdict]
     has_outcome = comparison.same_work and (comparison.unit == "step" or phase.verdict != "unknown")
     before, after = _text.duration(time.before_ns), _text.duration(time.after_ns)
     return f"{subject} went from {before} to {after}" + f" ({outcome})" * has_outcome
+
+
+def _slower(time: Delta) -> str:
+    if time.share < 1:
+        return f"{_text.percent(time.share)} slower"
+    return f"{1 + time.share:.1f} times as long"
 
 
 def _exceptions(comparison: Comparison) -> Iterator[str]:
@@ -148,7 +154,7 @@ def _reasons(comparison: Comparison) -> str:
             for label, one in named
             if sign * one.change_ns > 0
         ]
-    led = f", led by {_text.listing(labels)}" if labels else ""
+    led = f", mostly in {_text.listing(labels)}" if labels else ""
     where = f"in {_steps_noun(comparison.phase or '')}, " * (len(comparison.phases) > 1)
     sentence = f"{where}{_category_noun(lead.name)} {_rose_or_fell(lead)}{led}."
     return _text.capitalise(sentence) + _standout_rank(comparison, sign)

@@ -7,6 +7,7 @@ import polars as pl
 from tracelyzer import _text
 from tracelyzer._compare.samples import SIDES, StepPairing
 from tracelyzer._knowledge.thresholds.comparison import MIN_LARGE_CHANGE_SHARE, MIN_LEFT_OUT_SHARE
+from tracelyzer._knowledge.thresholds.findings import MAJORITY_SHARE
 from tracelyzer._result import Notice, Result
 from tracelyzer._result.comparison import Comparison
 
@@ -28,6 +29,30 @@ def comparison_warnings(
     yield from _setup_warnings(comparison, results)
     if comparison.phases:
         yield from _left_out_warnings(comparison, results, pairing)
+        yield from _context_warning(comparison)
+
+
+def _has_operators(result: Result) -> bool:
+    return bool(result.work and result.work.operators)
+
+
+def _has_shapes(result: Result) -> bool:
+    return bool(result.work and any(one.shapes for one in result.work.operators))
+
+
+def _context_warning(comparison: Comparison) -> Iterator[Notice]:
+    """No trace records the length of the context, with which a decode step's attention grows."""
+    time = comparison.time
+    if not time or not time.significant or comparison.phase not in ("decode", "mixed"):
+        return
+    attention_ns = sum(one.change_ns for one in comparison.families if one.name == "attention")
+    if attention_ns * time.change_ns >= MAJORITY_SHARE * time.change_ns**2 > 0:
+        yield Notice(
+            "context_length",
+            "Most of the change is in attention, whose time grows with the length of the context. "
+            "Traces do not record that, so the change is real only if both runs served like "
+            "requests.",
+        )
 
 
 def _setup_warnings(comparison: Comparison, results: tuple[Result, Result]) -> Iterator[Notice]:
@@ -43,6 +68,11 @@ def _setup_warnings(comparison: Comparison, results: tuple[Result, Result]) -> I
         yield Notice(
             "different_profilers",
             f"Only the run {SIDES[stacks[1]]} recorded Python stacks, which slow the host.",
+        )
+    elif len({_has_shapes(one) for one in results}) > 1 and all(map(_has_operators, results)):
+        yield Notice(
+            "different_profilers",
+            f"Only the run {SIDES[_has_shapes(results[1])]} recorded shapes, which slow the host.",
         )
     models = before.models and after.models and before.models != after.models
     if models or 0 != before.gpus != after.gpus != 0:

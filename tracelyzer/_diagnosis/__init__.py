@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tracelyzer import _result, _text
 from tracelyzer._diagnosis.advice import advise
+from tracelyzer._diagnosis.blind_spots import with_blind_spots
 from tracelyzer._diagnosis.certainty import (
     lower_confidence,
     profiler_warnings,
@@ -61,6 +62,7 @@ def conclude(name: str, run: Run, unprofiled_steps: Sequence[StepTime] = ()) -> 
     else:
         evidence = gather_evidence(recorded, recorded, hosts, [])
         result = _as_result(name, decide(evidence), recorded, evidence)
+    result = with_blind_spots(result)
     hang = None if is_too_damaged(run) else find_hang(run)
     if hang:
         result = with_hang(result, run, hang)

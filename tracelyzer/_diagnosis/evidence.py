@@ -39,7 +39,7 @@ class Evidence(Struct, frozen=True, dict=True):
     outliers: list[_result.Outlier]
     work_limit: WorkLimit
     suspects: dict[str, int]
-    """The time in each kernel that counts as work, though its name suggests communication."""
+    """The time in each kernel that counts as work, but may be a collective."""
     work_advice: list[_result.Observation] = field(default_factory=list)
     """How the useful work itself could be faster, with the gain."""
 

@@ -18,27 +18,32 @@ def with_hang(result: _result.Result, run: Run, hang: Hang) -> _result.Result:
     The wait is often beyond the window or unexplained in the ledger, so the finding takes the place
     of those on unknown time, and no gain is predicted for a run that did not finish.
     """
-    ranks, first = [one.rank for one in hang.absences], hang.absences[0]
-    duration = hang.end_ns - hang.start_ns
-    category: _result.Bottleneck = "imbalance" if first.gpu_was_busy else "cpu"
-    title = f"{_text.capitalise(_text.ranks(ranks))} never reached a collective"
+    ranks, duration = [one.rank for one in hang.absences], hang.end_ns - hang.start_ns
     waited = (
-        f"{_text.capitalise(_text.ranks(hang.waiting_ranks))} waited for "
-        f"{_text.duration(duration)}, and the collective never completed."
+        f"{_text.capitalise(_text.ranks(hang.waiting_ranks))} waited for {_text.duration(duration)}"
     )
-    doing = [_describe(one) for one in hang.absences[:_MAX_DESCRIBED_RANKS]]
+    category: _result.Bottleneck
+    if ranks:
+        category = "imbalance" if hang.absences[0].gpu_was_busy else "cpu"
+        title = f"{_text.capitalise(_text.ranks(ranks))} never reached a collective"
+        waited += ", and the collective never completed."
+        doing = [_describe(one) for one in hang.absences[:_MAX_DESCRIBED_RANKS]]
+    else:
+        category, title = "unknown", "Work on the GPU never finished"
+        waited += ", and the GPU recorded nothing more."
+        doing = ["No trace in the input shows what held it up."]
     unexplained_ns = min(result.totals_ns["unknown"], duration * len(hang.waiting_ranks))
     finding = _result.Finding(
         id="hang",
         category=category,
         title=title,
         lost_ns=unexplained_ns,
-        ranks=ranks,
+        ranks=ranks or hang.waiting_ranks,
         steps=[],
-        confidence="high",
+        confidence="high" if ranks else "medium",
         evidence=[waited, *doing],
         functions=[],
-        fixes=advise(run, "hang"),
+        fixes=advise(run, "hang" if ranks else "unexplained_hang"),
         moment=None,
     )
     summary = f"The run hangs: {title[0].lower()}{title[1:]}. {doing[0]} {waited}"
@@ -57,7 +62,7 @@ def with_hang(result: _result.Result, run: Run, hang: Hang) -> _result.Result:
             culprit_ranks=ranks,
             summary=summary,
             next_steps=finding.fixes,
-            confidence="high",
+            confidence="high" if ranks else "low",
         ),
         findings=[finding, *others],
         checks=[check, *result.checks],

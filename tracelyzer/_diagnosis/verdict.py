@@ -144,7 +144,7 @@ def _host_only_summary(evidence: Evidence) -> str:
 
 def _healthy_summary(evidence: Evidence) -> str:
     work = evidence.percent(evidence.basis_ns - sum(evidence.lost.values()))
-    summary = f"No bottleneck found: compute kernels ran for {work} of GPU time"
+    summary = f"Little time is lost: compute kernels ran for {work} of GPU time"
     if idle := evidence.idle_ns:
         idle_share = _text.percent(idle, idle + evidence.basis_ns)
         summary += f", apart from the {idle_share} spent waiting for requests"
@@ -273,7 +273,9 @@ def _no_culprit_clause(evidence: Evidence) -> str:
     if evidence.blamed.merely_trailing:
         return "all hosts are about as slow, so the one that trails is not to blame"
     if evidence.blamed.taking_turns:
-        return f"ranks wait for each other ({waits} of GPU time), but the late one keeps changing"
+        # The headline may just have given the same figure.
+        share = f" ({waits} of GPU time)" * (waits != evidence.percent(max(evidence.lost.values())))
+        return f"ranks wait for each other{share}, but the late one keeps changing"
     return ""
 
 

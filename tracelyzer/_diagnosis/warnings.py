@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 import polars as pl
 
 from tracelyzer import _text
-from tracelyzer._diagnosis.advice import advise, how_to_capture
+from tracelyzer._diagnosis.blind_spots import find_blind_spots
 from tracelyzer._diagnosis.completeness import (
-    hidden_ns,
     is_truncated,
     longest_window_ns,
     processes_without_gpu,
@@ -35,12 +34,13 @@ _MISSING_RECORDS = [
 """Each is a warning's code, the column of `processes` that counts it, its noun and its fault."""
 _GRAVEST_FIRST = [
     # The verdict may be of another run than the user thinks, or of too little of it.
-    *("only_startup", "cut_short", "several_runs", "missing_ranks", "no_gpu_work"),
-    *("unreadable_events", "missing_gpu_work"),
+    *("only_startup", "cut_short", "unreadable_traces", "several_runs", "missing_ranks"),
+    *("no_gpu_work", "unreadable_events", "missing_gpu_work"),
+    *("missing_phase", "checkpoint_left_out"),
     # Time may be charged to the wrong category.
     *("suspected_collectives", "opaque_graphs", "no_collectives", "unknown_world_size"),
     *("unprofiled_misfit", "stack_tracing", "profiler_cost", "shared_gpu", "profiler_error"),
-    *("unmatched_collectives", "inferred_collectives", "assumed_ranks"),
+    *("unmatched_collectives", "inferred_collectives", "fused_collectives", "assumed_ranks"),
     # The figures hold, but say less than they seem to.
     *("all_hosts_behind", "short_capture", "uncertain_steps", "window_clipped"),
 ]
@@ -61,8 +61,7 @@ def find_warnings(evidence: Evidence, verdict: Verdict, steps: int) -> list[Noti
         *_gpu_warnings(run),
         *_all_hosts_behind(run, verdict),
         *_short_capture(run, steps),
-        *_unknown_kernels(evidence),
-        *_blind_spots(run, verdict),
+        *find_blind_spots(evidence, verdict),
         *(Notice(code, text) for text, code in _importer_remarks(run) if code),
         *sample_warnings(run.samples, _unexplained_samples(run, unused_samples)),
     ]
@@ -144,7 +143,8 @@ def _input_warnings(run: Run) -> Iterator[Notice]:
         yield Notice(
             "several_runs",
             f"The input holds {len(recordings)} runs, and only run {number}{latest} was "
-            f"analysed. Choose with --run: {describe_runs(recordings)}.",
+            f"analysed. Traces that do not overlap in time and share no collectives count as "
+            f"separate runs. Choose with --run: {describe_runs(recordings)}.",
         )
     workers = [one for one in processes_without_gpu(run) if one.world_size or one.lost_launches]
     if workers and run.has_gpus:
@@ -296,43 +296,3 @@ def _short_capture(run: Run, steps: int) -> Iterator[Notice]:
         "short_capture",
         f"The capture holds only {extent}, which may not be typical. Capture tens of steps.",
     )
-
-
-def _unknown_kernels(evidence: Evidence) -> Iterator[Notice]:
-    def listing(names: Iterable[str]) -> str:
-        return _text.listing([_text.quote_name(name, 70) for name in names], 4)
-
-    run = evidence.run
-    if len(inferred := run.table("data_issues").filter(kind="inferred_collective")["text"]):
-        yield Notice(
-            "inferred_collectives",
-            f"No rule knows {listing(inferred)}. Ranks start these kernels apart and end them "
-            "together, so they were inferred to be collectives. What counts as their transfer may "
-            "include compute.",
-        )
-    if evidence.suspects:
-        yield Notice(
-            "suspected_collectives",
-            f"{evidence.percent(evidence.suspected_ns)} of GPU time counts as work, but is in "
-            f"{listing(evidence.suspects)}, which may be waiting for other ranks. "
-            f"{advise(run, 'suspected_collectives')[0]}",
-        )
-
-
-def _blind_spots(run: Run, verdict: Verdict) -> Iterator[Notice]:
-    if hidden := hidden_ns(run):
-        yield Notice(
-            "opaque_graphs",
-            f"Graphs were recorded whole. Their {_text.duration(hidden)} counts as work, but may "
-            f"hide collectives and slow GPUs. {how_to_capture(run, 'graph_nodes')}",
-        )
-    if verdict.bottleneck != "interconnect":
-        return
-    unsized = [job.job for job in run.jobs if not job.world_size and not job.has_absent_ranks]
-    transfers = run.table("collectives")["job", "exposed_transfer_ns"]
-    if transfers.filter(pl.col("job").is_in(unsized))["exposed_transfer_ns"].sum():
-        yield Notice(
-            "unknown_world_size",
-            "The traces do not say how many ranks the job has. If it had more, add their traces: "
-            "waiting for an absent rank looks like a slow link.",
-        )

@@ -27,6 +27,7 @@ class Absence(NamedTuple):
 
 class Hang(NamedTuple):
     absences: list[Absence]
+    """It is empty if the input shows only ranks that wait."""
     waiting_ranks: list[int]
     start_ns: int
     end_ns: int
@@ -36,10 +37,16 @@ def find_hang(run: Run) -> Hang | None:
     """Return the longest hang of any team of ranks."""
     usual_step = run.table("steps").select((_END - _START).median()).item() or 0
     min_ns = int(max(limits.MIN_HANG_NS, limits.MIN_HANG_STEPS * usual_step))
-    waits = _unfinished_launches(run, min_ns) | _endless_collectives(run, min_ns)
+    unfinished = _unfinished_launches(run, min_ns)
+    waits = unfinished | _endless_collectives(run, min_ns)
     teams = {run.rank[rank].team for rank in waits}
     found = (_hang_of_team(run, team, waits) for team in sorted(teams))
-    return max(filter(None, found), key=lambda one: one.end_ns - one.start_ns, default=None)
+    longest = max(filter(None, found), key=lambda one: one.end_ns - one.start_ns, default=None)
+    if longest or not unfinished:
+        return longest
+    # A collective that was recorded did end, so without an absent rank only these prove a hang.
+    start, end = max(unfinished.values(), key=lambda one: one[1] - one[0])
+    return Hang([], sorted(unfinished), start, end)
 
 
 def _endless_collectives(run: Run, min_ns: int) -> dict[int, tuple[int, int]]:

@@ -7,6 +7,7 @@ import polars as pl
 
 from tracelyzer import _result
 from tracelyzer._knowledge.causes import CAUSE_NAMES
+from tracelyzer._knowledge.kernel_names import OTHER, families
 from tracelyzer._knowledge.patterns import KERNEL_CLASSES, name_suggests
 from tracelyzer._metrics.figures import figures_by_rank
 from tracelyzer._metrics.selection import select_events
@@ -103,13 +104,24 @@ class RunMetrics:
 
     @cached_property
     def suspected_collectives(self) -> pl.DataFrame:
-        """The `name` and `ns` of kernels that count as work, though named for communication."""
+        """The `name` and `ns` of kernels that count as work, but may be collectives.
+
+        They are named for communication, or else are of no known family in a job that states
+        several ranks and yet shows no collective.
+        """
         shared = [job.job for job in self.run.jobs if job.world_size != 1]
         kernels = self.kernels.filter(pl.col("job").is_in(shared))
-        totals = kernels.group_by("name").agg(pl.sum("ns")).sort("ns", "name", descending=True)
-        name = pl.col("name")
-        suspects = totals.filter(
-            name_suggests("communicates", name), ~name_suggests("generated", name)
+        communicating = set(self.run.table("collectives")["job"].unique())
+        silent = {job.job for job in self.run.jobs if job.world_size} - communicating
+        name, in_silent_job = pl.col("name"), pl.col("job").is_in(silent).any()
+        totals = kernels.group_by("name").agg(pl.sum("ns"), in_silent_job=in_silent_job)
+        is_unknown = pl.col("in_silent_job") & (families(totals["name"]) == OTHER)
+        suspects = (
+            totals.filter(
+                name_suggests("communicates", name) | is_unknown, ~name_suggests("generated", name)
+            )
+            .select("name", "ns")
+            .sort("ns", "name", descending=True)
         )
         return suspects.filter(KERNEL_CLASSES.label(suspects["name"]).is_null())
 

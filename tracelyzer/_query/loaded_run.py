@@ -20,7 +20,7 @@ from tracelyzer._text import shorten
 
 
 class Run:
-    """The tables of one run, as `tracelyzer.load` returns them. docs/reference/tables.md describes each.
+    """The tables of one run, as `tracelyzer.load` returns them. See docs/reference/tables.md.
 
     Large tables stay in temporary files or on Ray's nodes until they are asked for. Those are
     released by `close`, at the end of a `with` block, or when nothing refers to the run any more.

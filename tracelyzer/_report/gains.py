@@ -10,6 +10,8 @@ _MIN_SPEEDUP = 1.01
 """A smaller speed-up is described as no gain."""
 _MIN_NOTABLE_RATIO = 1.1
 """A gain under the profiler is stated too if it differs by this much, since `compare` shows it."""
+_MIN_DISTANT_CEILING = 10
+"""No change of GPUs comes near a ceiling this high, so its figure is not worth stating."""
 TIMES_SIGN = "\N{MULTIPLICATION SIGN}"
 
 
@@ -37,8 +39,8 @@ def sentence(gain: Gain) -> str:
     if gain.is_ceiling:
         high = ", ".join(filter(None, [format_speedup(gain.speedup_high), range_reason(gain)]))
         is_open = gain.speedup_high >= _MIN_NOTABLE_RATIO * gain.speedup
-        doubt = f" (or up to {high})" if is_open else ""
-        text = f"At most {format_speedup(gain.speedup)} as fast with {gain.change}{doubt}."
+        doubt = f" The ceiling may be as high as {high}." if is_open else ""
+        text = f"At most {format_speedup(gain.speedup)} as fast with {gain.change}.{doubt}"
     recorded = gain.recorded_speedup or gain.speedup
     if max(recorded / gain.speedup, gain.speedup / recorded) >= _MIN_NOTABLE_RATIO:
         text += f" Under the profiler it would show as {format_speedup(recorded)}."
@@ -53,14 +55,19 @@ def phase_sentence(gain: Gain, phase: str) -> str:
 
 
 def _no_gain(gain: Gain) -> str:
-    return f"None by itself. Even with {gain.change}, another limit keeps the run as slow."
+    return f"None by itself. With {gain.change}, something else would hold the run back as much."
 
 
 def worthwhile_changes(result: Result) -> list[WhatIf]:
-    """Return the what-if changes that may gain something, best first."""
+    """Return the what-if changes that may gain something, best first.
+
+    One that is a finding's own fix is left out, since the finding states its gain.
+    """
+    stated = {one.gain.change for one in result.findings if one.gain}
     gaining = (
         one
         for one in result.what_if
+        if one.change not in stated
         if one.speedup >= _MIN_SPEEDUP
         or (one.speedup_high >= _MIN_SPEEDUP and _applies(result, one))
     )
@@ -104,14 +111,16 @@ def ceiling(share: HostShare) -> str:
     serial, busy = _text.percent(share.serial_share), _text.percent(share.busy_share)
     if share.ceiling is None:
         return "The host sets no ceiling that this trace can show."
+    if share.ceiling >= _MIN_DISTANT_CEILING:
+        return f"The host works for only {busy} of the time, so it would keep up with faster GPUs."
     bound = (
         f"can make the run at most {format_speedup(share.ceiling)} as fast"
         if share.ceiling >= _MIN_SPEEDUP
         else "would gain nothing"
     )
     return (
-        f"Faster or more GPUs {bound}, since the host works for {busy} of the time. The GPUs wait "
-        f"for it for {serial}."
+        f"Faster or more GPUs {bound}, since the host works for {busy} of the time. For {serial} "
+        "of the time it does so while the GPUs wait."
     )
 
 

@@ -1,7 +1,7 @@
 """The versioned result, which holds all that any output shows.
 
-Attributes and JSON keys have the same names, and docs/reference/json.md describes each. Keys may be added,
-but none may be changed or removed.
+Attributes and JSON keys have the same names, and docs/reference/json.md describes each. Keys may
+be added, but none may be changed or removed.
 """
 
 from collections.abc import Iterator

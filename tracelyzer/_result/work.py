@@ -1,4 +1,4 @@
-"""The parts of the result that look inside useful work. docs/reference/json.md describes each key."""
+"""The parts of the result that look inside useful work. See docs/reference/json.md."""
 
 from typing import Literal
 

@@ -21,6 +21,10 @@ def phase_weights(recorded: RunMetrics) -> dict[str, float]:
     if not latency or run.selection.description or len(run.jobs) > 1:
         return {}
     phase, tokens = pl.col("phase"), pl.col("tokens")
+    # Under speculative decoding a step tries more tokens than it yields, and by an unknown ratio.
+    tries_several = ((phase == "decode") & (tokens > pl.col("batch_size"))).any()
+    if steps.select(tries_several).item() or "cpu.draft" in run.table("rank_ledger")["cause"]:
+        return {}
     # All but about one of a mixed step's requests generate a token.
     beside_prefill = (pl.col("batch_size") - 1).filter(phase == "mixed").sum()
     prefilled, decoded, mixed_in = steps.select(

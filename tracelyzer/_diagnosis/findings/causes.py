@@ -72,7 +72,8 @@ def report_causes(context: FindingContext, unclaimed: UnclaimedTime, *causes: st
         if not any(evidence):
             evidence = [f"It takes {_text.duration(claim.ns)} over {_text.ranks(claim.ranks)}."]
         title = f"Time goes to {cause.label}"
-        confidence: Confidence = "medium" if "vague" in cause.traits else "high"
+        is_inferred = name == "cpu.descheduled" and not context.run.samples
+        confidence: Confidence = "medium" if "vague" in cause.traits or is_inferred else "high"
         facts = ["taking_turns"] * take_turns(claim.rows.filter(waited=False))
         yield explain(
             context, kind, claim, title, evidence, confidence, capture=cause.capture, facts=facts
@@ -100,6 +101,11 @@ def _describe_cause(context: FindingContext, claim: Claim, cause: str) -> str | 
         if on_host > MAJORITY_SHARE * claim.ns:
             share = _text.percent(min(on_host, claim.ns), claim.ns)
             return f"{share} of it is the host waiting in gloo collectives."
+    if cause == "cpu.descheduled" and not run.samples:
+        return (
+            "The trace does not say why the thread left its core, so a short sleep in a system "
+            "call that was not traced would look the same. Host samples would settle it."
+        )
     if cause == "cpu.blocked":
         thread = metrics.figures[claim.ranks[0]].launch_thread
         if thread and (calls := thread.blocking_calls):

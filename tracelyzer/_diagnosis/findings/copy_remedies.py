@@ -38,7 +38,7 @@ def overlapped(context: FindingContext, detection: Detection) -> Scenario:
     if overlap_already(context, detection.claim):
         others = tuple(one for one in floors.overlapped if one not in hidden.overlapped)
         change = remedies.remove_loss(context, detection.claim.rows) + Change((), others)
-        return Scenario("this loss removed", change, is_ceiling=True)
+        return Scenario("all of this time saved", change, is_ceiling=True)
     return Scenario("these copies beside kernels", hidden + floors, is_ceiling=True)
 
 

@@ -38,6 +38,8 @@ def data_loading(context: FindingContext, unclaimed: UnclaimedTime) -> Detection
         )
         evidence = [inference, *evidence, describe_drain(context, claim)]
     title = "The GPU waits while its next input is loaded"
+    if not is_marked:
+        title = "The GPU waits between steps, probably for its next input"
     if has_workers:
         title = "The data loader's workers cannot keep up"
         evidence.append(

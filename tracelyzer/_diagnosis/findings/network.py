@@ -96,7 +96,7 @@ def collective_patterns(context: FindingContext, unclaimed: UnclaimedTime) -> De
                 confidence = "medium"
             facts = _link_facts(transfers)
             if facts and kind is _COLLECTIVE_BANDWIDTH:
-                title = "The link runs near its peak, and large collectives still take long"
+                title = "Large collectives take long, although the link delivers most of its peak"
             evidence = _describe(kind, transfers)
             yield explain(context, kind, claim, title, evidence, confidence, facts=facts)
 

@@ -36,7 +36,7 @@ def like_peers(ranks: list[int], causes: list[int], hosts: pl.DataFrame | None =
 
 def gone(context: FindingContext, detection: Detection) -> Scenario:
     """The fix removes the cause itself."""
-    return Scenario("this loss removed", remove_loss(context, detection.claim.rows))
+    return Scenario("all of this time saved", remove_loss(context, detection.claim.rows))
 
 
 def even_work(_context: FindingContext, detection: Detection) -> Scenario:

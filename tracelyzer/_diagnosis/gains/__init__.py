@@ -94,7 +94,7 @@ def predict(
     run = context.run
     fixes = [(detection, fix_scenario(context, detection)) for detection in detections]
     known_fixes = [(detection, fix) for detection, fix in fixes if fix]
-    scenarios = standard_scenarios(context, evidence)
+    scenarios = standard_scenarios(context, evidence, known_fixes)
     if len(known_fixes) > 1:
         scenarios["findings"] = all_fixes_scenario(context, known_fixes)
     queued_ns = evidence.causes.get("unknown.queued", 0)

@@ -13,7 +13,9 @@ from tracelyzer._replay.changes import Change, overlap_with_kernels, scale_cause
 NO_HOST = scale_causes(causes_in("cpu"), 0)
 
 
-def standard_scenarios(context: FindingContext, evidence: Evidence) -> dict[str, Scenario]:
+def standard_scenarios(
+    context: FindingContext, evidence: Evidence, fixes: list[tuple[Detection, Scenario]]
+) -> dict[str, Scenario]:
     """Return the scenarios of the report's what-if table, by their ids."""
 
     def remove(category: str, description: str, absent_wait_factor: float = 1) -> Scenario:
@@ -24,7 +26,10 @@ def standard_scenarios(context: FindingContext, evidence: Evidence) -> dict[str,
         change = scale_causes(causes_in(category), 0.5)
         return Scenario(description, change, 0.5, category=category)
 
-    balanced = remedies.NO_EXCESS_WORK + (
+    # A slow GPU's extra time can vanish, but a busy rank's extra work has to go somewhere.
+    is_uneven = any(one.kind.remedy is remedies.even_work for one, _ in fixes)
+    of_imbalance = (fix.change for one, fix in fixes if one.finding.category == "imbalance")
+    balanced = (sum(of_imbalance, Change()) if is_uneven else remedies.NO_EXCESS_WORK) + (
         remedies.FULL_PIPELINE if "imbalance.pipeline_bubble" in evidence.causes else Change()
     )
     no_memory = scale_causes(causes_in("memory"), 0) + remedies.NO_LARGE_COPIES

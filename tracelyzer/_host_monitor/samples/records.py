@@ -1,4 +1,7 @@
-"""The lines of a file of samples. docs/reference/host-samples.md describes each key. Keys may only be added."""
+"""The lines of a file of samples.
+
+docs/reference/host-samples.md describes each key. Keys may only be added.
+"""
 
 from typing import Annotated
 

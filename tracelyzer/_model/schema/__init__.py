@@ -1,4 +1,4 @@
-"""The tables of a run. Each is declared once, here, and docs/reference/tables.md is generated from that.
+"""The tables of a run, each declared once. docs/reference/tables.md is generated from them.
 
 Times are nanoseconds on one clock, whose 0 is the start of the earliest job's window.
 """

@@ -156,7 +156,9 @@ class DataIssue(Row):
     ]
     text: Annotated[str, "The reason, the remark, or the name of the kernel."]
     events: Annotated[int | None, "How many events were dropped."] = None
-    warning: Annotated[str | None, "The code of the warning that a remark deserves."] = None
+    warning: Annotated[
+        str | None, "The code of the warning that a remark or a skipped file deserves."
+    ] = None
 
 
 class Sign(Row):

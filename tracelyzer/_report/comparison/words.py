@@ -35,13 +35,19 @@ def headline(comparison: Comparison) -> str:
     if comparison.verdict not in ("faster", "slower", "same") or not comparison.speedup:
         return words
     phase = f" in {comparison.phase}" if comparison.phases[1:] else ""
+    if comparison.verdict == "slower":
+        low, high = comparison.speedup_low, comparison.speedup_high
+        interval = _between(1 / high, 1 / low) if low and high else ""
+        return f"{words}: {format_speedup(1 / comparison.speedup)} as long{phase}{interval}"
     return f"{words}: {format_speedup(comparison.speedup)} as fast{phase}{_interval(comparison)}"
 
 
 def _interval(measured: Comparison | RankedRun) -> str:
     low, high = measured.speedup_low, measured.speedup_high
-    if low is None or high is None:
-        return ""
+    return "" if low is None or high is None else _between(low, high)
+
+
+def _between(low: float, high: float) -> str:
     return f" ({format_speedup(low)[:-1]} to {format_speedup(high)})"
 
 
@@ -94,7 +100,7 @@ def basis(comparison: Comparison) -> str:
     if comparison.unit == "run":
         return "Times are for the whole run, as means over GPUs."
     if not comparison.phases[1:]:
-        return "Times are for one step on one GPU, as means over like steps."
+        return "Times are for one step on one GPU, averaged over steps of similar phase and size."
     return f"Times are means for one {comparison.phase} step on one GPU; --phase chooses another."
 
 
