@@ -70,7 +70,7 @@ function ranLines(process, from, to) {
     .map(({ name, ns }) => element("li", "name", `${duration(ns)} in ${name}`));
   const heading = isHost ? "While its GPU waited, its host spent:" : "Its GPU spent:";
   return [
-    line(notable.length && `Its time went to ${notable.join(", ")}. `, items.length && heading),
+    line(notable.length && `Where its time went: ${notable.join("; ")}. `, items.length && heading),
     items.length && element("ol", "", ...items),
   ].filter(Boolean);
 }

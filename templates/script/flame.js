@@ -45,8 +45,9 @@ function withoutPassingCallers(node) {
 /** A box is narrow, so the function comes before its file. */
 const flameLabel = (name) =>
   distinctPart(name)
-    .replace(/^(.*\.py\(\d+\)): (.*)/, "$2 $1")
-    .replace(/^(autograd::engine::evaluate_function: |<built-in (method|function) )/, "");
+    .replace(/^(.*\(\d+\)): (.*)/, "$2 $1")
+    .replace(/^<built-in (?:method|function) (\w+).*/, "$1")
+    .replace(/^autograd::engine::evaluate_function: /, "");
 
 function drawFlame(root, top = root) {
   const boxes = [];

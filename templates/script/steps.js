@@ -78,7 +78,9 @@ function stepDetails(event) {
   const { own, usual } = compare((one) => one.duration_ns);
   const like = isSameSize ? "a usual step of its size" : "a usual step, which is of another size";
   const against =
-    usual === null ? "It has no like." : `That is ${signed(own - usual)} against ${like}.`;
+    usual === null
+      ? "No other step is like it."
+      : `That is ${signed(own - usual)} against ${like}.`;
   const mean = step.records.length > 1 ? " on average over the ranks" : "";
   const words = [
     line(strong(nameOf(event)), ` took ${duration(own)}${mean}. ${against}`),
@@ -91,7 +93,9 @@ function lateLines(step, event) {
   const late = lateRankOf(step);
   const own = late ? findStep(processOf(late.rank), step.step) : event;
   const verdict = late
-    ? strong(`Rank ${late.rank} was late, and the ranks waited ${duration(late.ns)} for it. `)
+    ? strong(
+        `Rank ${late.rank} was late, and the ranks waited ${duration(late.ns)} for it on average. `,
+      )
     : step.records.length > 1 && "No rank held the others up. ";
   if (!own) return [line(verdict, "It is not drawn here.")];
   const { process } = own.lane;

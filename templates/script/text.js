@@ -42,7 +42,7 @@ function sum(items, measure) {
 }
 
 /** Whether a name is one that the program chose, and no Python frame or operator. */
-const isLabel = (name) => !/\.py\(|::|^</.test(name);
+const isLabel = (name) => !/\(\d+\): |::|^</.test(name);
 
 const MIN_SHARED_LETTERS = 14;
 /** For the first letters of the program's labels, how many letters all such labels share. */

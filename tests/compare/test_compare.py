@@ -72,7 +72,7 @@ def test_a_slower_kernel_is_named(between):
     found = between(with_sampler(100), with_sampler(400))
     assert (found.verdict, significant(found.kernels)) == ("slower", ["top_k"])
     assert found.kernels[0].change_ns == pytest.approx(300_000, rel=0.03)
-    assert "`top_k`" in found.summary
+    assert (significant(found.families), "sampling" in found.summary) == (["sampling"], True)
 
 
 def test_a_function_that_moved_in_its_file_is_the_same(between):

@@ -177,7 +177,7 @@ def test_a_healthy_run_in_32_bits_is_told_of_lower_precision(analyse, name, ceil
     assert (first.id, result.findings) == ("precision" if ceiling else "nothing_to_fix", [])
     if ceiling:
         assert (first.gain.speedup, first.gain.is_ceiling) == (pytest.approx(ceiling, 0.02), True)
-        assert (name in said(first), result.verdict.next_steps) == (True, first.fixes[:1])
+        assert (name[:12] in said(first), result.verdict.next_steps) == (True, first.fixes[:1])
 
 
 @pytest.mark.parametrize(("markers", "name"), [(True, "idle_batches"), (False, "slow_gpu")])

@@ -96,8 +96,8 @@ def test_an_export_shared_among_workers_gives_the_same_result(tmp_path, monkeypa
 
 
 class StubReader(reading.Reader, frozen=True):
-    caller: int
-    die: bool
+    caller: int = 0
+    die: bool = False
 
     def __call__(self, task):
         return os._exit(1) if self.die and os.getpid() != self.caller else os.getpid()
@@ -107,7 +107,7 @@ def read_on(process_count, sizes_mb, folder, monkeypatch, die=False):
     """Return the task and the reader's process id for files of these sizes, which are not read."""
     monkeypatch.setattr(reading, "workers_that_fit", lambda _: process_count)
     tasks = [(n, Detection(Format.JSON, False, size << 20)) for n, size in enumerate(sizes_mb)]
-    return list(reading.read_locally(tasks, StubReader(folder, 0, Options(), {}, os.getpid(), die)))
+    return list(reading.read_locally(tasks, StubReader(folder, 0, Options(), {}, (), os.getpid(), die)))
 
 
 @pytest.mark.parametrize(

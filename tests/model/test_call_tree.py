@@ -4,6 +4,7 @@ import random
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from tests.builder import Trace
 from tracelyzer._model import call_tree, store
@@ -161,7 +162,7 @@ def test_random_spans_follow_the_rules_whatever_the_block_size(trace, tables_of,
     monkeypatch.setattr(store, "BLOCK_ROWS", 37)
     monkeypatch.setattr(call_tree, "SPANS_PER_WINDOW", 100)
     for name, table in tables_of(trace).items():
-        assert table.equals(whole[name]), name
+        assert_frame_equal(table, whole[name])
 
 
 def test_a_span_read_by_time_keeps_its_whole_self_time(trace, tmp_path):

@@ -244,7 +244,7 @@ def test_a_capture_of_two_steps_is_too_short(analyse):
         ),
         (
             "aten::_flash_attention_forward",
-            [[8, 1, 32, 128], [8, 4096, 8, 128]],
+            [[8, 1, 32, 128], [8, 4096, 8, 128], [8, 4096, 8, 128]],
             "memory_bandwidth",
             "1,343 GB/s",
         ),
@@ -255,7 +255,7 @@ def test_the_limit_by_a_roofline(analyse, name, shapes, limit, rate):
     trace = Trace(model="NVIDIA H100 80GB HBM3")
     linked = {"External id": 5}
     trace.span(
-        name, 90, 99, args=linked | {"Input Dims": shapes, "Input type": ["c10::BFloat16"] * 3}
+        name, 90, 101, args=linked | {"Input Dims": shapes, "Input type": ["c10::BFloat16"] * 3}
     )
     trace.kernel(100, 200, args=linked)
     found = analyse(trace).verdict

@@ -7,7 +7,7 @@ import pytest
 import tracelyzer
 from tests.conftest import ROOT
 from tests.reading import what_if
-from tracelyzer._report import gains, phrases
+from tracelyzer._report import actions, gains, phrases
 
 SCREEN_COLUMNS, SCREEN_LINES = 120, 50
 SAMPLES = ROOT / "sample_traces"
@@ -42,3 +42,33 @@ def test_removing_an_imbalance_of_work_moves_that_work_and_does_not_drop_it():
     )
     measured = uneven.phases[0].mean_ns / even.phases[0].mean_ns
     assert what_if(uneven, "imbalance").speedup == pytest.approx(measured, rel=0.05)
+
+
+def test_a_phase_of_which_little_was_captured_has_a_fix_for_its_own_bottleneck(real_traces):
+    result = tracelyzer.analyze(real_traces / "torch" / "sglang-tp4")
+    (decode,) = (one for one in result.unprofiled.phases if one.phase == "decode")
+    listed = actions.first_actions(result, "decode")
+    assert decode.bottleneck in [one.category for one in listed]
+    assert not any("prefill" in one.fix for one in listed)
+    for category, ns in decode.totals_ns.items():
+        own = (one for one in result.findings if one.category == category)
+        claimed = sum(one.phase_shares.get("decode", 0) for one in own)
+        assert claimed <= ns / sum(decode.totals_ns.values()) + 0.001
+
+
+def test_the_step_time_is_that_of_the_run_which_is_judged(real_traces):
+    result = tracelyzer.analyze(real_traces / "torch" / "resnet-0-workers.json.gz")
+    recorded, judged = result.phases[0].mean_ns, result.unprofiled.phases[0].step_ns
+    assert judged / recorded == pytest.approx(result.unprofiled.basis_ns / result.basis_ns, 0.05)
+    (precision,) = (one for one in result.observations if one.id == "precision")
+    assert ("V100" in result.gpus[0].model, "bfloat16" in precision.fixes[0]) == (True, False)
+
+
+def test_a_host_that_waits_for_its_gpu_is_not_working_though_its_autograd_thread_is_silent(
+    real_traces,
+):
+    result = tracelyzer.analyze(real_traces.parent / "fixes" / "fp32-before.sqlite.gz")
+    host_ns, step_ns = (
+        sum(getattr(one, key) for one in result.steps) for key in ("host_ns", "duration_ns")
+    )
+    assert host_ns / step_ns == pytest.approx(result.amdahl.run.busy_share, abs=0.05)

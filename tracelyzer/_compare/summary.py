@@ -167,7 +167,7 @@ def _predicted(comparison: Comparison) -> str:
     amount = f"{predicted.speedup:.2f} times"
     amount = f"at most {amount}" if predicted.is_ceiling else amount + in_range
     return (
-        f'For "{predicted.title}", the prediction was {amount} with '
+        f'For "{predicted.title}", the prediction for a profiled run was {amount} with '
         f"{predicted.change}, and the measurement is {comparison.speedup:.2f}."
     )
 

@@ -28,6 +28,8 @@ class GpuModel(Struct, frozen=True):
     """Whether GPUs can reach each other by something other than PCIe."""
     rack: bool = False
     """Whether NVLink spans hosts."""
+    bf16: bool = True
+    """Whether its tensor cores take BF16."""
 
     def peak_tflops(self, precision: str | None) -> float | None:
         """Return the dense rate for a type. Tensor cores double theirs as its width halves."""

@@ -159,6 +159,7 @@ def phases(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Phase]:
                 batch_size=round(np.median(batches)) if len(batches) else None,
                 median_ns=int(median),
                 mean_ns=round(ints(whole, "duration_ns").mean()),
+                steps_in_mean=whole.n_unique(["job", "step"]),
                 p99_ns=int(p99),
                 max_ns=int(longest),
                 tokens_per_s=round(ints(counted, "tokens").sum().item() / float(seconds), 1)

@@ -64,8 +64,14 @@ class DeviceSummariser(Struct, frozen=True):
         devices = split_devices(ops, dependencies, host, self.recorded[0], busiest)
         own_views = {one.number: one.own_view(feeding[one.number]) for one in devices}
         tallies = {number: CostTally(self.costs, view) for number, view in own_views.items()}
+        waits = dependencies.filter(pl.col("kind").is_in(["sync", "full_queue"]))
         finding_steps = start_in_background(
-            lambda: {one.number: find_steps(one.ops, host, self.workload) for one in devices}
+            lambda: {
+                one.number: find_steps(
+                    one.ops, host, self.workload, waits.filter(device=one.number)
+                )
+                for one in devices
+            }
         )
         ledgers = local_ledgers(devices, ints(host.calls, "start")[flags(host.calls, "lost")])
         steps = finding_steps()

@@ -57,10 +57,16 @@ def first_actions(
             ranked.insert(place, action)
     actions: list[Action] = []
     for action in ranked:
-        fixes = action.subject.fixes
+        fixes = [fix for fix in action.subject.fixes if not _is_for_another_phase(fix, phase)]
         new = (fix for fix in fixes if fix not in [one.fix for one in actions])
         actions.append(replace(action, fix=next(chain(new, fixes), None)))
     return actions
+
+
+def _is_for_another_phase(fix: str, phase: str | None) -> bool:
+    """A finding's fixes suit the phase in which it costs most, and they name that phase."""
+    other = {"prefill": "decode", "decode": "prefill"}.get(phase or "")
+    return bool(other and phase and other in fix and phase not in fix)
 
 
 def findings(result: Result, phase: str | None = None) -> list[Action]:

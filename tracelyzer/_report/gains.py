@@ -39,11 +39,11 @@ def sentence(gain: Gain) -> str:
     if gain.is_ceiling:
         high = ", ".join(filter(None, [format_speedup(gain.speedup_high), range_reason(gain)]))
         is_open = gain.speedup_high >= _MIN_NOTABLE_RATIO * gain.speedup
-        doubt = f" The ceiling may be as high as {high}." if is_open else ""
+        doubt = f" That limit may be as high as {high}." if is_open else ""
         text = f"At most {format_speedup(gain.speedup)} as fast with {gain.change}.{doubt}"
     recorded = gain.recorded_speedup or gain.speedup
     if max(recorded / gain.speedup, gain.speedup / recorded) >= _MIN_NOTABLE_RATIO:
-        text += f" Under the profiler it would show as {format_speedup(recorded)}."
+        text += f" A new capture, slowed by the profiler, would show {format_speedup(recorded)}."
     return text
 
 
@@ -119,8 +119,8 @@ def ceiling(share: HostShare) -> str:
         else "would gain nothing"
     )
     return (
-        f"Faster or more GPUs {bound}, since the host works for {busy} of the time. For {serial} "
-        "of the time it does so while the GPUs wait."
+        f"Faster or more GPUs {bound}, since the host works for {busy} of the time. Today the GPUs "
+        f"wait for the host {serial} of the time."
     )
 
 

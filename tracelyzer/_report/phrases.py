@@ -11,7 +11,9 @@ from tracelyzer._result import Finding, Job, Observation, Phase, Result, Unprofi
 from tracelyzer._result.judged import is_only_startup, judged
 
 URL = re.compile(r"(https?://[A-Za-z0-9][\w./%?=&#:~+,-]*[\w/])")
-_FLAG = re.compile(r"(?<![\w-])(--[a-z][a-z0-9-]*(?:=[\w,-]*\w| '[^']*')?)")
+_FLAG = re.compile(r"(?<![\w-])(--[a-z][a-z0-9-]*(?:=[\w,-]*\w| '[^']*'| (?:[a-z]+=)?TIME\b)?)")
+_MAX_NOTED_MEAN_SHARE = 0.8
+"""If a mean is of more of the steps than this, those that it leaves out need no mention."""
 
 
 def split_code(sentence: str) -> Iterator[tuple[str, bool]]:
@@ -161,6 +163,8 @@ def timing(result: Result, phase: Phase) -> str:
         f"over {_text.count(phase.steps, 'step' if phase.steady else 'start-up or cut step')}"
     )
     text = ", ".join(parts)
+    if phase.steps_in_mean and phase.steps_in_mean <= _MAX_NOTED_MEAN_SHARE * phase.steps:
+        text += " (the mean leaves out any that opens the phase)"
     own = unprofiled_phase(result, phase.phase)
     if own and (own.basis == "measured" or is_corrected(result)):
         text = f"{unprofiled_step(own)}. Recorded: {text}"

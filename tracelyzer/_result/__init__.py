@@ -301,6 +301,7 @@ class Phase(Struct, frozen=True):
     totals_ns: dict[str, int]
     causes_ns: dict[str, int]
     mean_ns: int | None = None
+    steps_in_mean: int | None = None
 
 
 class WarmUp(Struct, frozen=True):

@@ -63,7 +63,7 @@ class Deployment(Struct, frozen=True):
     def premise(self) -> str | None:
         """The words that open a sentence on it, unless it is simply the recording."""
         if self.is_cautious:
-            return "If the profiler cost the least that is likely"
+            return "Assuming that the profiler cost little"
         return "Without the profiler" if self.is_corrected else None
 
 
@@ -133,7 +133,7 @@ def _phase_times(
     median = times.medians(replays, phase)[2 if is_cautious else 1]
     if measured := strengths.measured.get(phase):
         return PhaseTimes(*measured, median, is_measured=True)
-    return _estimated(times, phase, mean, low, high, median)
+    return _estimated(times, phase, high if is_cautious else mean, low, high, median)
 
 
 def _as_recorded(times: StepTimes, phase: str) -> PhaseTimes:

@@ -56,6 +56,7 @@ class UnclaimedTime(Struct, frozen=True):
     is_healthy: bool
     outlier_excess_ns: float
     """How much longer than usual the outlier steps took in all."""
+    context: FindingContext
 
     @classmethod
     def at_start(cls, context: FindingContext) -> "UnclaimedTime":
@@ -87,7 +88,7 @@ class UnclaimedTime(Struct, frozen=True):
         lost_ns = float(ledger.filter(pl.col("category").is_in(LOST_CATEGORIES))["ns"].sum())
         excess = (pl.col("duration_ns") - pl.col("usual_ns")).filter("outlier").sum()
         is_healthy = lost_ns < HEALTHY_LOSS_SHARE * context.basis_ns
-        return cls(rows, context.basis_ns, is_healthy, steps.select(excess).item())
+        return cls(rows, context.basis_ns, is_healthy, steps.select(excess).item(), context)
 
     def matching(self, *where: pl.Expr) -> pl.DataFrame:
         return self.rows.filter(_NS > 0, *where)
@@ -121,9 +122,19 @@ class UnclaimedTime(Struct, frozen=True):
             and share * in_outliers >= limits.MIN_OUTLIER_LOSS_SHARE
         ):
             return True
-        if not self.is_healthy:
-            return share >= limits.MIN_LOSS_SHARE
-        return share * claim.share(~cause_has("inherent")) >= limits.MIN_HEALTHY_LOSS_SHARE
+        if self.is_healthy:
+            is_large = share * claim.share(~cause_has("inherent")) >= limits.MIN_HEALTHY_LOSS_SHARE
+        else:
+            is_large = share >= limits.MIN_LOSS_SHARE
+        return is_large or self._matters_to_a_phase(claim)
+
+    def _matters_to_a_phase(self, claim: Claim) -> bool:
+        """A server may mostly run a phase of which the capture holds little."""
+        whole = self.context.phase_ns
+        return {"prefill", "decode"} <= whole.keys() and any(
+            ns >= limits.MIN_PHASE_LOSS_SHARE * whole[phase] > 0
+            for phase, ns in self.context.by_phase(claim.rows).items()
+        )
 
 
 def totals_by(table: pl.DataFrame, column: str) -> list[tuple[Any, float]]:

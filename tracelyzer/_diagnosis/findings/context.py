@@ -15,6 +15,7 @@ from tracelyzer._diagnosis.hosts.joining import JoinedSamples
 from tracelyzer._metrics.run_metrics import RunMetrics
 from tracelyzer._metrics.serial_collectives import serial_collectives
 from tracelyzer._metrics.step_sizes import step_sizes
+from tracelyzer._metrics.steps import representative, with_lead_in
 from tracelyzer._model.run import Run
 
 
@@ -38,10 +39,20 @@ class FindingContext(Struct, frozen=True, dict=True):
         return float(self.metrics.ledger.filter(pl.col("category") != "no_demand")["ns"].sum())
 
     @cached_property
+    def typical_steps(self) -> pl.DataFrame:
+        """The `rank`, `step` and `phase` of the steps from which a phase's figures are taken."""
+        typical = (with_lead_in(representative(own)) for own in self.steps.partition_by("phase"))
+        return pl.concat([self.steps.clear(), *typical]).select("rank", "step", "phase")
+
+    @cached_property
     def phase_ns(self) -> dict[str, float]:
-        """The part of that time in the steps of each phase."""
+        """The part of `basis_ns` in the typical steps of each phase."""
         ledger = self.metrics.ledger.filter(pl.col("category") != "no_demand")
-        in_steps = ledger.join(self.steps.select("rank", "step", "phase"), ["rank", "step"])
+        return self.by_phase(ledger)
+
+    def by_phase(self, rows: pl.DataFrame) -> dict[str, float]:
+        """Return the `ns` that some rows of the ledger have in the typical steps of each phase."""
+        in_steps = rows.select("rank", "step", "ns").join(self.typical_steps, ["rank", "step"])
         return dict(in_steps.group_by("phase").agg(pl.sum("ns")).sort("phase").rows())
 
     @property

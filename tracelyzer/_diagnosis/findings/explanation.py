@@ -69,7 +69,7 @@ def explain(
         moment=worst_moment(context.run, claim.rows),
         phase_shares={
             phase: round(min(ns / whole, 1), 4)
-            for phase, ns in totals_by(claim.rows.filter(pl.col("step") != NO_STEP), "phase")
+            for phase, ns in context.by_phase(claim.rows).items()
             if (whole := context.phase_ns.get(phase))
         },
     )

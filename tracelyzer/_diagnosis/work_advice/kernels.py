@@ -10,6 +10,7 @@ from tracelyzer._knowledge.kernel_names import short_names
 from tracelyzer._knowledge.patterns import KERNEL_PRECISIONS
 from tracelyzer._knowledge.thresholds import work as limits
 from tracelyzer._metrics.run_metrics import RunMetrics
+from tracelyzer._metrics.work.roofline import common_model
 from tracelyzer._metrics.work.sums import IS_WORK
 
 
@@ -31,6 +32,7 @@ def lower_precision(metrics: RunMetrics) -> Proposal | None:
         evidence=[evidence],
         change="16-bit arithmetic",
         saved=saved,
+        facts=["lacks_bf16"] * (not common_model(metrics.run).bf16),
     )
 
 

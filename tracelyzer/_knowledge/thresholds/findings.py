@@ -8,6 +8,8 @@ MIN_LOSS_SHARE = 0.02
 """A smaller share of GPU time is not worth a fix, beside the larger losses of an unhealthy run."""
 MIN_HEALTHY_LOSS_SHARE = 0.05
 """In a healthy run the bar is half of a healthy loss, and inherent causes do not count."""
+MIN_PHASE_LOSS_SHARE = 0.1
+"""A loss with this share of one serving phase is reported, even if little of it is captured."""
 MIN_OUTLIER_LOSS_SHARE = 0.003
 """The bar is lowest for what explains outlier steps, since tail latency matters by itself."""
 MIN_OUTLIER_EXCESS_SHARE = 0.25

@@ -39,7 +39,9 @@ class Workload(Struct, frozen=True):
     """When it first showed a sign of training, if it did."""
 
 
-def find_steps(ops: pl.DataFrame, host: HostActivity, workload: Workload) -> Steps:
+def find_steps(
+    ops: pl.DataFrame, host: HostActivity, workload: Workload, waits: pl.DataFrame | None = None
+) -> Steps:
     """Return one GPU's steps."""
     markers, launch_times = find_markers(host.known), ops["launch_start"].forward_fill()
     if not launch_times.count():
@@ -55,7 +57,7 @@ def find_steps(ops: pl.DataFrame, host: HostActivity, workload: Workload) -> Ste
     totals = _step_totals(ops, step, launched)
     in_steps = totals.filter(pl.col("step").is_between(0, len(markers) - 1))
     markers = markers[in_steps["step"]].rename({"start": "marker_start", "end": "marker_end"})
-    table = _with_host_time(_describe_steps(in_steps.hstack(markers), workload), ops, host)
+    table = _with_host_time(_describe_steps(in_steps.hstack(markers), workload), ops, host, waits)
     return Steps(table, source if len(table) else None, may_be_layers)
 
 
@@ -145,14 +147,23 @@ def _describe_steps(steps: pl.DataFrame, workload: Workload) -> pl.DataFrame:
     )
 
 
-def _with_host_time(steps: pl.DataFrame, ops: pl.DataFrame, host: HostActivity) -> pl.DataFrame:
-    """Add the host's working time on each step, and whether it then waited for the GPU."""
+def _with_host_time(
+    steps: pl.DataFrame, ops: pl.DataFrame, host: HostActivity, waits: pl.DataFrame | None
+) -> pl.DataFrame:
+    """Add the host's working time on each step, and whether it then waited for the GPU.
+
+    `waits` are the host's waits for the GPU. They can look like work: a launch call waits for room
+    in the queue, and the autograd thread records nothing while the main thread synchronises.
+    """
     gpu_end, host_end = ints(steps, "end"), ints(steps, "host_end")
     threads, waited = launching_threads(ops), np.zeros(len(steps), np.bool_)
     for activity in map(host.of, threads):
         waited |= activity.at(gpu_end - 1) == CODE["cpu.sync"]
         waited |= is_among(activity.at(gpu_end - DRAINED_STEP_MARGIN_NS), _AWAITING_GPU)
     working = Track.constant(NONE).over(*map(host.working, threads))
+    if waits is not None and len(waits):
+        both = Track.of(ints(waits, "start"), ints(waits, "end"), 0).over(working)
+        working = Track(both.times, np.where(both.values == 1, 1, NONE))
     return steps.with_columns(
         host_ns=working.covered(ints(steps, "host_start"), host_end),
         drained=waited & (host_end >= gpu_end),

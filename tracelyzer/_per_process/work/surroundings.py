@@ -46,9 +46,8 @@ def spans_around(
     Spans are stored in no order, so the best one so far is kept while their blocks are read.
     """
     needed = list(dict.fromkeys(["start", "end", "thread", "layer", "name", *columns]))
-    best, best_start = (
-        np.full(len(moments.start), NONE),
-        np.full(len(moments.start), BEFORE_ALL_TIME),
+    best, best_start, best_end = (
+        np.full(len(moments.start), one) for one in (NONE, BEFORE_ALL_TIME, AFTER_ALL_TIME)
     )
     kept: list[pl.DataFrame] = []
     starts = sorted_unique(moments.start)
@@ -65,10 +64,13 @@ def spans_around(
             rows = np.flatnonzero(is_near & (moments.thread == thread))
             begun = start[own].searchsorted(moments.start[rows], "right") - 1
             around = last_reaching(end[own], begun, moments.end[rows])
-            is_better = (around != NONE) & (start[own[around]] >= best_start[rows])
+            begins, ends = start[own[around]], end[own[around]]
+            is_within = (begins == best_start[rows]) & (ends <= best_end[rows])
+            is_better = (around != NONE) & ((begins > best_start[rows]) | is_within)
             rows, around = rows[is_better], own[around[is_better]]
             distinct, place = np.unique(around, return_inverse=True)
-            best[rows], best_start[rows] = sum(map(len, kept)) + place, start[around]
+            best[rows] = sum(map(len, kept)) + place
+            best_start[rows], best_end[rows] = start[around], end[around]
             kept.append(part[distinct, list(columns)])
     return pl.concat(kept)[nullable("row", best).cast(pl.UInt32)]
 
