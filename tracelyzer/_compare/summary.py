@@ -154,7 +154,7 @@ def _reasons(comparison: Comparison) -> str:
             for label, one in named
             if sign * one.change_ns > 0
         ]
-    led = f", mostly in {_text.listing(labels)}" if labels else ""
+    led = f", above all in {_text.listing(labels)}" if labels else ""
     where = f"in {_steps_noun(comparison.phase or '')}, " * (len(comparison.phases) > 1)
     sentence = f"{where}{_category_noun(lead.name)} {_rose_or_fell(lead)}{led}."
     return _text.capitalise(sentence) + _standout_rank(comparison, sign)

@@ -46,7 +46,7 @@ def with_hang(result: _result.Result, run: Run, hang: Hang) -> _result.Result:
         fixes=advise(run, "hang" if ranks else "unexplained_hang"),
         moment=None,
     )
-    summary = f"The run hangs: {title[0].lower()}{title[1:]}. {doing[0]} {waited}"
+    summary = f"{title}, so the run hangs. {doing[0]} {waited}"
     if 2 * unexplained_ns < duration:
         summary += " The shares of GPU time leave the hang out."
     others = [replace(one, gain=None) for one in result.findings if one.category != "unknown"]

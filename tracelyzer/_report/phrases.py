@@ -14,6 +14,8 @@ URL = re.compile(r"(https?://[A-Za-z0-9][\w./%?=&#:~+,-]*[\w/])")
 _FLAG = re.compile(r"(?<![\w-])(--[a-z][a-z0-9-]*(?:=[\w,-]*\w| '[^']*'| (?:[a-z]+=)?TIME\b)?)")
 _MAX_NOTED_MEAN_SHARE = 0.8
 """If a mean is of more of the steps than this, those that it leaves out need no mention."""
+_MIN_NOTED_STEP_RATIO = 1.25
+"""Nor do they if no step is this much longer than the median."""
 
 
 def split_code(sentence: str) -> Iterator[tuple[str, bool]]:
@@ -163,8 +165,9 @@ def timing(result: Result, phase: Phase) -> str:
         f"over {_text.count(phase.steps, 'step' if phase.steady else 'start-up or cut step')}"
     )
     text = ", ".join(parts)
-    if phase.steps_in_mean and phase.steps_in_mean <= _MAX_NOTED_MEAN_SHARE * phase.steps:
-        text += " (the mean leaves out any that opens the phase)"
+    is_partial = (phase.steps_in_mean or phase.steps) <= _MAX_NOTED_MEAN_SHARE * phase.steps
+    if is_partial and phase.max_ns >= _MIN_NOTED_STEP_RATIO * phase.median_ns:
+        text += " (the mean leaves out the phase's first step)"
     own = unprofiled_phase(result, phase.phase)
     if own and (own.basis == "measured" or is_corrected(result)):
         text = f"{unprofiled_step(own)}. Recorded: {text}"
