@@ -112,7 +112,7 @@ def assert_balanced(result):
 def test_each_ledger_sums_to_its_window_whatever_the_events(analyse, seed):
     result = analyse(*senseless_traces(seed))
     assert_balanced(result)
-    assert phrases.headline(result.verdict.bottleneck) in html.render(result)
+    assert phrases.verdict_headline(result) in html.render(result)
 
 
 @settings(max_examples=20)
@@ -120,7 +120,7 @@ def test_each_ledger_sums_to_its_window_whatever_the_events(analyse, seed):
 def test_each_ledger_of_an_export_sums_to_its_window(analyse_exports, seed):
     result = analyse_exports(*senseless_exports(seed))
     assert_balanced(result)
-    assert phrases.headline(result.verdict.bottleneck) in html.render(result)
+    assert phrases.verdict_headline(result) in html.render(result)
 
 
 scenarios = st.builds(

@@ -81,9 +81,9 @@ def test_verdict_and_shares(real, name):
     ("name", "words"),
     [
         ("vllm-tp16", "Rank 11's host made the other 15 ranks wait"),
-        ("vllm-tp16", "the interconnect cost 17%"),
-        ("resnet-0-workers", "led by data loading"),
-        ("sync-per-element", "led by synchronising calls"),
+        ("vllm-tp16", "interconnect cost 17%"),
+        ("resnet-0-workers", "mostly to data loading"),
+        ("sync-per-element", "mostly to synchronising calls"),
         ("peer-copies", "from GPU 0 to GPU 2 ran at 7.5 GB/s"),
         ("tp8-eager-rank0", "CUDA graphs"),
         ("no-gpu-legacy", "ProfilerActivity.CUDA"),

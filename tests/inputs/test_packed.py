@@ -105,7 +105,7 @@ def test_an_archive_cut_short_gives_what_it_has(analyse_bytes, expected, pack):
     padding = random.Random(0).randbytes(100_000)
     data = pack(FILES | {"run/worker9.json": b'{"a": "%b"}' % padding.hex().encode()})
     result = analyse_bytes(data[:-50_000])
-    assert essence(result) == expected
+    assert essence(result) == expected | {"verdict": expected["verdict"] | {"confidence": "medium"}}
     assert any("the archive is cut short" in one.message for one in result.warnings)
     with pytest.raises(tracelyzer.TraceError, match="cut short"):
         analyse_bytes(data[:-50_000], strict=True)

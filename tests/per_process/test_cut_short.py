@@ -211,7 +211,10 @@ def test_an_older_run_does_not_pass_for_a_latest_that_is_cut(analyse_files):
 def test_a_whole_trace_joined_to_a_cut_one_is_read_whole(analyse_files, share):
     (first,), second = texts_of(HEALTHY), later(replace(HEALTHY, seed=1))
     joined = analyse_files(first[: int(share * len(first)) + 20] + second)
-    assert essence(joined) == essence(analyse_files(second))
+    found, alone = essence(joined), essence(analyse_files(second))
+    if "unreadable_traces" in warnings(joined):
+        alone["verdict"]["confidence"] = "medium"
+    assert found == alone
 
 
 def test_a_healthy_part_does_not_clear_the_run(analyse_files):

@@ -114,7 +114,7 @@ def test_among_a_thousand_ranks_the_culprit_keeps_its_own_column(stalled):
 def test_among_many_steps_a_slow_one_stays_visible_and_does_not_flatten_the_rest(stalled):
     many = multiplied(stalled, 1, 3000)
     many.steps[1234] = replace(many.steps[1234], duration_ns=10**12, ledger_ns={"cpu.gc": 10**12})
-    chart = columns.steps(many, [0])
+    chart = columns.steps(many, many.jobs[0])
     assert [one.title for one in chart.columns if one.above == "↑"] == [
         "Step 1234, decode, batch 32: 1,000 s"
     ]

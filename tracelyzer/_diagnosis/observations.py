@@ -51,7 +51,9 @@ def find_observations(
         *_harmless_core_shortage(hosts, verdict),
     ]
     advised = (replace(one, fixes=advise(evidence.run, one.id)) for one in found)
-    return [*evidence.work_advice, *advised]
+    # The kernels of dummy batches say nothing about the model's real work.
+    is_only_dummies = len(steps) > 0 and steps["dummy"].all()
+    return [*([] if is_only_dummies else evidence.work_advice), *advised]
 
 
 def latency_observations(serving: Serving | None) -> Iterator[Observation]:

@@ -44,9 +44,12 @@ def find_hang(run: Run) -> Hang | None:
     longest = max(filter(None, found), key=lambda one: one.end_ns - one.start_ns, default=None)
     if longest or not unfinished:
         return longest
-    # A collective that was recorded did end, so without an absent rank only these prove a hang.
-    start, end = max(unfinished.values(), key=lambda one: one[1] - one[0])
-    return Hang([], sorted(unfinished), start, end)
+    # A collective that was recorded did end, and a silent host may only have stopped being traced.
+    # So without an absent rank, only a host that was seen to wait proves a hang.
+    if not (blocked := _unfinished_launches(run, min_ns, must_block=True)):
+        return None
+    start, end = max(blocked.values(), key=lambda one: one[1] - one[0])
+    return Hang([], sorted(blocked), start, end)
 
 
 def _endless_collectives(run: Run, min_ns: int) -> dict[int, tuple[int, int]]:
@@ -65,7 +68,9 @@ def _endless_collectives(run: Run, min_ns: int) -> dict[int, tuple[int, int]]:
     return {rank: (start, end) for rank, start, end in endless["rank", "start_ns", "end_ns"].rows()}
 
 
-def _unfinished_launches(run: Run, min_ns: int) -> dict[int, tuple[int, int]]:
+def _unfinished_launches(
+    run: Run, min_ns: int, must_block: bool = False
+) -> dict[int, tuple[int, int]]:
     """Return when each rank waited for a kernel that never ended, and so was never recorded.
 
     A profiler that merely lost its last records leaves no host blocked, and no silence.
@@ -86,7 +91,8 @@ def _unfinished_launches(run: Run, min_ns: int) -> dict[int, tuple[int, int]]:
         silence = _START.shift(-1, fill_value=process.end_ns) - _START
         quiet = later.with_columns(silence=silence).filter(pl.col("silence") >= min_ns).head(1)
         if len(quiet) and (
-            quiet.select(_END - _START).item() >= min_ns or _is_in_collective(run, rank, since)
+            quiet.select(_END - _START).item() >= min_ns
+            or (not must_block and _is_in_collective(run, rank, since))
         ):
             waits[rank.rank] = (
                 max(since, rank.last_op_ns),

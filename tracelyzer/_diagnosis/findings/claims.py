@@ -56,7 +56,8 @@ class UnclaimedTime(Struct, frozen=True):
     is_healthy: bool
     outlier_excess_ns: float
     """How much longer than usual the outlier steps took in all."""
-    context: FindingContext
+    context: FindingContext | None = None
+    """It knows the phases, without which a claim is judged only against the whole run."""
 
     @classmethod
     def at_start(cls, context: FindingContext) -> "UnclaimedTime":
@@ -130,6 +131,8 @@ class UnclaimedTime(Struct, frozen=True):
 
     def _matters_to_a_phase(self, claim: Claim) -> bool:
         """A server may mostly run a phase of which the capture holds little."""
+        if not self.context:
+            return False
         whole = self.context.phase_ns
         return {"prefill", "decode"} <= whole.keys() and any(
             ns >= limits.MIN_PHASE_LOSS_SHARE * whole[phase] > 0
