@@ -107,7 +107,9 @@ def read_on(process_count, sizes_mb, folder, monkeypatch, die=False):
     """Return the task and the reader's process id for files of these sizes, which are not read."""
     monkeypatch.setattr(reading, "workers_that_fit", lambda _: process_count)
     tasks = [(n, Detection(Format.JSON, False, size << 20)) for n, size in enumerate(sizes_mb)]
-    return list(reading.read_locally(tasks, StubReader(folder, 0, Options(), {}, (), os.getpid(), die)))
+    return list(
+        reading.read_locally(tasks, StubReader(folder, 0, Options(), {}, (), os.getpid(), die))
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""HolisticTraceAnalysis as a second opinion. docs/internals/validation.md says where the two differ."""
+"""HolisticTraceAnalysis as a second opinion. docs/internals/validation.md lists the differences."""
 
 import pytest
 
