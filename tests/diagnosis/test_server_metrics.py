@@ -61,13 +61,20 @@ def healthy():
 def test_the_first_token_is_split_and_a_slow_front_end_is_pointed_out(
     served, traces, first_token_ms, observed
 ):
-    result = served(traces(), readings(first_token_ms=first_token_ms, waiting=3))
+    result = served(traces(), readings(first_token_ms=first_token_ms))
     latency = result.latency
     parts = latency.first_token_ns, latency.queue_ns, latency.prefill_ns, latency.front_end_ns
     assert parts == (first_token_ms * MS, 30 * MS, 50 * MS, (first_token_ms - 80) * MS)
-    assert (latency.between_tokens_ns, latency.waiting_requests) == (10 * MS, 3)
+    assert (latency.between_tokens_ns, latency.waiting_requests) == (10 * MS, 0)
     ids = {one.id for one in result.observations}
     assert ("front_end" in ids, observed and "nothing_to_fix" in ids) == (observed, False)
+
+
+def test_a_queue_that_has_grown_is_not_taken_for_a_slow_front_end(served):
+    """Three queued requests at ten a second wait 300 ms. Those that have finished waited 30."""
+    result = served(healthy(), readings(first_token_ms=400, waiting=3))
+    assert (result.latency.waiting_requests, result.latency.front_end_ns) == (3, None)
+    assert "front_end" not in {one.id for one in result.observations}
 
 
 def test_latency_is_in_every_output_and_in_saved_tables(served, command, tmp_path):
@@ -139,6 +146,14 @@ def test_a_phase_that_the_server_runs_but_the_capture_lacks_lowers_the_confidenc
     lacking, whole = analysed(900), analysed(0)
     assert ("missing_phase" in warnings(lacking), lacking.verdict.confidence) == (True, "medium")
     assert ("missing_phase" in warnings(whole), whole.verdict.confidence) == (False, "high")
+
+
+@pytest.mark.parametrize(("prefill_tokens", "bottleneck"), [(900, "unknown"), (0, "none")])
+def test_a_server_is_not_called_healthy_on_one_of_its_two_phases(
+    served, prefill_tokens, bottleneck
+):
+    result = served(healthy(), readings(prefill_tokens=prefill_tokens, decode_tokens=80))
+    assert result.verdict.bottleneck == bottleneck
 
 
 def test_phases_are_not_weighed_under_speculative_decoding(served):

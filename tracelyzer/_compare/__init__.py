@@ -3,6 +3,7 @@
 import polars as pl
 from msgspec.structs import replace
 
+from tracelyzer._compare.confounds import find_confound
 from tracelyzer._compare.like_work import pair_like_work
 from tracelyzer._compare.name_lists import Subject
 from tracelyzer._compare.names import (
@@ -51,6 +52,7 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
         is_scaled or (_same_ops(*results) if whole_runs else _same_kind_of_step(results, groups))
     )
     phases = [_phase_delta(one, groups, pairing, same_work) for one in names]
+    phases = [_unless_confounded(one, pairing, results) for one in phases]
 
     lead = max(phases, key=_importance, default=None)
     lead_phase = lead.phase if lead else None
@@ -108,7 +110,8 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
     comparison = replace(
         comparison, verdict=_verdict(comparison), speedup_low=low, speedup_high=high
     )
-    comparison = replace(comparison, prediction=find_prediction(comparison, results))
+    if not (lead and lead.confound):
+        comparison = replace(comparison, prediction=find_prediction(comparison, results))
     return replace(
         comparison,
         summary=summary(comparison, results, pairing),
@@ -138,6 +141,16 @@ def _phase_delta(name: str, groups: Groups, pairing: StepPairing, same_work: boo
         after_totals_ns={category: one.after_ns for category, one in totals.items()},
         without_lone_stalls=hidden,
     )
+
+
+def _unless_confounded(
+    phase: PhaseDelta, pairing: StepPairing, results: tuple[Result, Result]
+) -> PhaseDelta:
+    """Withhold a phase's verdict if a difference between the captures could account for it."""
+    labels, measures = pairing.profile_groups("families") or ([], {})
+    by_family = list(with_names(labels, deltas(pairs_in_phase(measures, phase.phase), 0)))
+    confound = find_confound(phase, by_family, results)
+    return replace(phase, verdict="unknown", confound=confound) if confound else phase
 
 
 def _change_behind_stalls(pairing: StepPairing, phase: str) -> Delta | None:
@@ -184,7 +197,8 @@ def _verdict(comparison: Comparison) -> Verdict:
     outcomes = {one.verdict for one in comparison.phases}
     if comparison.same_work:
         for group in comparison.common_groups:
-            if abs(group.time.share) >= limits.MIN_LARGE_CHANGE_SHARE:
+            is_large = abs(group.time.share) >= limits.MIN_LARGE_CHANGE_SHARE
+            if is_large and group.phase not in comparison.confounded_phases:
                 outcomes.add("slower" if group.time.share > 0 else "faster")
     if outcomes >= {"faster", "slower"}:
         return "mixed"

@@ -10,9 +10,13 @@ from tracelyzer._knowledge.causes import CAUSES, category_of
 from tracelyzer._knowledge.kernel_names import OTHER, family_label
 from tracelyzer._knowledge.thresholds import comparison as limits
 from tracelyzer._result import Result
-from tracelyzer._result.comparison import Comparison, Delta, PhaseDelta
+from tracelyzer._result.comparison import CONFOUNDS, Comparison, Delta, PhaseDelta
 
 _CATEGORY_NOUNS = {"work": "kernel time", "cpu": "CPU time", "unknown": "unexplained time"}
+_HOW_TO_SETTLE = {
+    "profiler": "Capture both runs with the same profiler and the same settings.",
+    "context": "The change is real only if both runs served the same requests.",
+}
 
 
 def summary(comparison: Comparison, results: tuple[Result, Result], pairing: StepPairing) -> str:
@@ -81,7 +85,11 @@ def _describe_change(phase: PhaseDelta, comparison: Comparison) -> str:
         "same": f"no change, within {noise}" if noise else "no clear change",
         "unknown": f"within {noise}" if noise else "too few steps to show the noise",
     }[phase.verdict]
-    has_outcome = comparison.same_work and (comparison.unit == "step" or phase.verdict != "unknown")
+    if phase.confound:
+        outcome = f"which proves nothing, since {CONFOUNDS[phase.confound]}"
+    has_outcome = comparison.same_work and (
+        comparison.unit == "step" or phase.verdict != "unknown" or phase.confound is not None
+    )
     before, after = _text.duration(time.before_ns), _text.duration(time.after_ns)
     return f"{subject} went from {before} to {after}" + f" ({outcome})" * has_outcome
 
@@ -202,6 +210,8 @@ def _standout_rank(comparison: Comparison, sign: int) -> str:
 
 
 def _advice(comparison: Comparison, results: tuple[Result, Result]) -> str:
+    for confound in (one.confound for one in comparison.phases if one.confound):
+        return _HOW_TO_SETTLE[confound]
     if comparison.verdict != "unknown":
         return ""
     if comparison.unit == "run":

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from tracelyzer import _text
+from tracelyzer._compare.confounds import context_may_differ, profiler_difference
 from tracelyzer._compare.samples import SIDES, StepPairing
 from tracelyzer._knowledge.thresholds.comparison import MIN_LARGE_CHANGE_SHARE, MIN_LEFT_OUT_SHARE
-from tracelyzer._knowledge.thresholds.findings import MAJORITY_SHARE
 from tracelyzer._result import Notice, Result
 from tracelyzer._result.comparison import Comparison
 
@@ -29,51 +29,23 @@ def comparison_warnings(
     yield from _setup_warnings(comparison, results)
     if comparison.phases:
         yield from _left_out_warnings(comparison, results, pairing)
-        yield from _context_warning(comparison)
+        yield from _context_warning(comparison, results)
 
 
-def _has_operators(result: Result) -> bool:
-    return bool(result.work and result.work.operators)
-
-
-def _has_shapes(result: Result) -> bool:
-    return bool(result.work and any(one.shapes for one in result.work.operators))
-
-
-def _context_warning(comparison: Comparison) -> Iterator[Notice]:
-    """No trace records the length of the context, with which a decode step's attention grows."""
-    time = comparison.time
-    if not time or not time.significant or comparison.phase not in ("decode", "mixed"):
-        return
-    attention_ns = sum(one.change_ns for one in comparison.families if one.name == "attention")
-    if attention_ns * time.change_ns >= MAJORITY_SHARE * time.change_ns**2 > 0:
+def _context_warning(comparison: Comparison, results: tuple[Result, Result]) -> Iterator[Notice]:
+    lead = next(one for one in comparison.phases if one.phase == comparison.phase)
+    if not lead.confound and context_may_differ(lead, comparison.families, results):
         yield Notice(
             "context_length",
-            "Most of the change is in attention, whose time grows with the length of the context. "
-            "Traces do not record that, so the change is real only if both runs served like "
-            "requests.",
+            "Most of the change is in attention, whose time also grows with the length of the "
+            "context. These traces do not state that, so give both runs the same requests.",
         )
 
 
 def _setup_warnings(comparison: Comparison, results: tuple[Result, Result]) -> Iterator[Notice]:
     before, after = comparison.before, comparison.after
-    stacks = [bool(one.profiler_cost and one.profiler_cost.python_events) for one in results]
-    if before.profilers != after.profilers:
-        yield Notice(
-            "different_profilers",
-            "The runs were recorded by different profilers, which slow the host differently and "
-            "name its work differently.",
-        )
-    elif stacks[0] != stacks[1] and all(one.profiler_cost for one in results):
-        yield Notice(
-            "different_profilers",
-            f"Only the run {SIDES[stacks[1]]} recorded Python stacks, which slow the host.",
-        )
-    elif len({_has_shapes(one) for one in results}) > 1 and all(map(_has_operators, results)):
-        yield Notice(
-            "different_profilers",
-            f"Only the run {SIDES[_has_shapes(results[1])]} recorded shapes, which slow the host.",
-        )
+    if difference := profiler_difference(results):
+        yield Notice("different_profilers", difference)
     models = before.models and after.models and before.models != after.models
     if models or 0 != before.gpus != after.gpus != 0:
         yield Notice(

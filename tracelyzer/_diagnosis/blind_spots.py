@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-import polars as pl
 from msgspec.structs import replace
 
 from tracelyzer import _text
 from tracelyzer._diagnosis.advice import advise, how_to_capture
 from tracelyzer._diagnosis.completeness import hidden_ns
 from tracelyzer._diagnosis.evidence import Evidence
-from tracelyzer._knowledge.thresholds.verdict import HEALTHY_LOSS_SHARE
+from tracelyzer._metrics.traffic import transfers_in_unsized_job
 from tracelyzer._model.run import Run
 from tracelyzer._result import Notice, Result, Verdict
 
@@ -25,8 +24,7 @@ def find_blind_spots(evidence: Evidence, verdict: Verdict) -> Iterator[Notice]:
     yield from _unreadable_traces(run)
     yield from _unknown_kernels(evidence)
     yield from _whole_graphs(run)
-    yield from _missing_phase(run)
-    yield from _checkpoint_left_out(evidence)
+    yield from (one.warning for one in evidence.unseen_work)
     if verdict.bottleneck == "interconnect":
         yield from _doubtful_transfers(run)
 
@@ -81,44 +79,8 @@ def _whole_graphs(run: Run) -> Iterator[Notice]:
         )
 
 
-def _missing_phase(run: Run) -> Iterator[Notice]:
-    """Only the server's metrics can show that it runs a phase that the capture lacks."""
-    latency = run.serving and run.serving.latency()
-    captured = set(run.table("steps")["phase"])
-    if not latency or run.selection.description or captured & {"mixed", "unknown"}:
-        return
-    rates = {"prefill": latency.prefill_tokens_per_s, "decode": latency.decode_tokens_per_s}
-    for phase, tokens_per_s in rates.items():
-        if tokens_per_s and captured and phase not in captured:
-            yield Notice(
-                "missing_phase",
-                f"The server's metrics show {phase} work, but the capture holds no {phase} step, "
-                "so the verdict says nothing about those. Capture for longer.",
-            )
-
-
-def _checkpoint_left_out(evidence: Evidence) -> Iterator[Notice]:
-    """Start-up happens once, but a checkpoint that falls in it or after the last step recurs."""
-    run, start, end = evidence.run, pl.col("start_ns"), pl.col("end_ns")
-    edges = run.table("edges").filter(treatment="set_apart")
-    # A long edge on one GPU holds up the whole job, so the longest stands for all of them.
-    for rank, first, last in edges.top_k(2, by=end - start)["rank", "start_ns", "end_ns"].rows():
-        rows = run.read("ledger", run.rank[rank], (first, last), ["start_ns", "end_ns", "cause"])
-        length = end.clip(first, last) - start.clip(first, last)
-        ns = rows.filter(cause="cpu.checkpoint").select(length.sum()).item()
-        if ns * len(run.ranks) >= HEALTHY_LOSS_SHARE * evidence.basis_ns > 0:
-            yield Notice(
-                "checkpoint_left_out",
-                f"Saving a checkpoint or a log took {_text.duration(ns)} outside the steady steps, "
-                "and is left out. Add that to the steps between two saves, or capture across one.",
-            )
-            return
-
-
 def _doubtful_transfers(run: Run) -> Iterator[Notice]:
-    unsized = [job.job for job in run.jobs if not job.world_size and not job.has_absent_ranks]
-    transfers = run.table("collectives")["job", "exposed_transfer_ns"]
-    if transfers.filter(pl.col("job").is_in(unsized))["exposed_transfer_ns"].sum():
+    if transfers_in_unsized_job(run):
         yield Notice(
             "unknown_world_size",
             "The traces do not say how many ranks the job has. If it had more, add their traces: "

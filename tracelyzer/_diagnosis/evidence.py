@@ -10,6 +10,7 @@ from tracelyzer._diagnosis.findings.kinds import Detection
 from tracelyzer._diagnosis.hosts.joining import JoinedSamples
 from tracelyzer._diagnosis.hosts.late_ranks import late_rank_findings
 from tracelyzer._diagnosis.limit import WorkLimit, find_work_limit
+from tracelyzer._diagnosis.unseen_work import UnseenWork, find_unseen_work
 from tracelyzer._knowledge.causes import LOST_CATEGORIES, category_of
 from tracelyzer._knowledge.thresholds.verdict import MIN_CULPRIT_SHARE, MIN_SUSPECTED_SHARE
 from tracelyzer._metrics import steps, traffic
@@ -35,6 +36,9 @@ class Evidence(Struct, frozen=True, dict=True):
     peer_copies: list[_result.PeerCopies]
     unproven_ns: int
     """Time charged to the interconnect that may be a wait for a rank that we cannot see."""
+    computing_ns: int
+    """Time charged to the interconnect that may be compute within a collective's kernel."""
+    unseen_work: list[UnseenWork]
     findings: list[_result.Finding]
     outliers: list[_result.Outlier]
     work_limit: WorkLimit
@@ -78,12 +82,10 @@ class Evidence(Struct, frozen=True, dict=True):
     def bottleneck_of(self, totals_ns: Mapping[str, float]) -> _result.Bottleneck:
         """Judge other totals of this run. Its doubts carry over, in proportion to their time."""
         basis = sum(totals_ns.values()) - totals_ns.get("no_demand", 0)
-        unproven_share = self.unproven_ns / max(self.lost["interconnect"], 1)
-        hidden_share = self.hidden_ns / max(self.totals["work"], 1)
-        unproven_ns = unproven_share * totals_ns["interconnect"]
-        return find_bottleneck(
-            totals_ns, basis, hidden_share * totals_ns["work"], unproven_ns
-        ).bottleneck
+        of_link = totals_ns["interconnect"] / max(self.lost["interconnect"], 1)
+        of_work = totals_ns["work"] / max(self.totals["work"], 1)
+        doubts = of_work * self.hidden_ns, of_link * self.unproven_ns, of_link * self.computing_ns
+        return find_bottleneck(totals_ns, basis, *doubts).bottleneck
 
 
 def gather_evidence(
@@ -111,6 +113,8 @@ def gather_evidence(
         findings=findings if run.has_gpus else late_rank_findings(run, late, hosts),
         peer_copies=metrics.peer_copies,
         unproven_ns=traffic.doubtful_transfer_ns(metrics.collectives),
+        computing_ns=traffic.computing_transfer_ns(run, metrics.collectives),
+        unseen_work=find_unseen_work(recorded.run, basis) if has_gpu_time else [],
         outliers=steps.outliers(recorded.steps, recorded.ledger),
         work_limit=find_work_limit(recorded) if has_gpu_time else WorkLimit(),
         suspects=_suspects(metrics, basis) if has_gpu_time else {},

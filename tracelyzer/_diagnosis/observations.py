@@ -69,8 +69,7 @@ def latency_observations(serving: Serving | None) -> Iterator[Observation]:
             "front_end",
             "The front end delays the first token",
             f"{share(ns)} is neither queueing nor prefill. It is tokenizing, and passing the "
-            "request and its output between processes. Too few cores show here first. The server "
-            "counts these parts at different moments, so the figure holds only for a steady load.",
+            "request and its output between processes. Too few cores show here first.",
         )
     if (ns := latency.queue_ns or 0) >= MIN_QUEUEING_SHARE * whole:
         yield observation("queueing", "Requests wait in the queue", f"{share(ns)} is queueing.")

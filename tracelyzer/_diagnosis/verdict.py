@@ -21,7 +21,7 @@ from tracelyzer._knowledge.causes import CAUSES
 from tracelyzer._knowledge.thresholds import verdict as limits
 from tracelyzer._metrics.bottleneck import find_bottleneck
 from tracelyzer._metrics.causes import basis_ns, by_category, sum_by_cause
-from tracelyzer._metrics.traffic import slow_pair
+from tracelyzer._metrics.traffic import slow_pair, transfers_in_unsized_job
 from tracelyzer._model.run import Run
 
 LOST_TO = {
@@ -106,7 +106,11 @@ def _judge(evidence: Evidence) -> tuple[_result.Bottleneck, str, list[str]]:
     """Return the bottleneck, the summary, and any next steps that precede the findings' fixes."""
     run = evidence.run
     bottleneck, doubt = find_bottleneck(
-        evidence.lost, evidence.basis_ns, evidence.hidden_ns, evidence.unproven_ns
+        evidence.lost,
+        evidence.basis_ns,
+        evidence.hidden_ns,
+        evidence.unproven_ns,
+        evidence.computing_ns,
     )
     if doubt == "hidden" and evidence.suspected_ns > hidden_ns(run):
         return bottleneck, _suspects_summary(evidence), advise(run, "suspected_collectives")
@@ -114,9 +118,20 @@ def _judge(evidence: Evidence) -> tuple[_result.Bottleneck, str, list[str]]:
         return bottleneck, _whole_graphs_summary(evidence), [how_to_capture(run, "graph_nodes")]
     if doubt == "link_or_rank":
         return bottleneck, _link_or_rank_summary(evidence), advise(run, "link_or_rank")
+    if doubt == "link_or_compute":
+        return bottleneck, _link_or_compute_summary(evidence), advise(run, "link_or_compute")
+    unseen = "; ".join(one.clause for one in evidence.unseen_work)
     if bottleneck != "none":
-        headline = _headline(evidence, bottleneck)
-        return bottleneck, f"{headline}. {_second_sentence(evidence, bottleneck)}".strip(), []
+        sentences = [
+            f"{_headline(evidence, bottleneck)}.",
+            _second_sentence(evidence, bottleneck),
+            _whole_job_condition(evidence, bottleneck),
+            unseen and f"But {unseen}.",
+        ]
+        return bottleneck, " ".join(filter(None, sentences)), []
+    if unseen:
+        summary = f"The steps that were analysed lose little time, but {unseen}."
+        return "unknown", summary, [one.advice for one in evidence.unseen_work]
     if (share := complete_share(run)) < limits.MIN_HEALTHY_COMPLETE_SHARE:
         summary = (
             f"Little time is lost, but that is only {_text.percent(share)} of the run, and the "
@@ -194,6 +209,21 @@ def _link_or_rank_summary(evidence: Evidence) -> str:
         f"Collectives took {share} of GPU time, but the trace cannot tell a slow link from waiting "
         f"for a rank that it does not show. {_ranks_to_add(evidence.run)}"
     ).strip()
+
+
+def _link_or_compute_summary(evidence: Evidence) -> str:
+    return (
+        f"Collectives took {evidence.percent(evidence.lost['interconnect'])} of GPU time, but "
+        "their kernels may also compute, so the trace cannot tell whether the link is the "
+        "bottleneck."
+    )
+
+
+def _whole_job_condition(evidence: Evidence, category: str) -> str:
+    is_of_collectives = evidence.leading_cause(category) == "interconnect.collective"
+    if not is_of_collectives or not transfers_in_unsized_job(evidence.run):
+        return ""
+    return f"That holds if the job has no more than these {len(evidence.run.ranks):,} ranks."
 
 
 def _headline(evidence: Evidence, category: str) -> str:
@@ -308,4 +338,6 @@ def _ranks_to_add(run: Run) -> str:
     missing = [job.missing_job_ranks for job in run.jobs]
     if len(missing) == 1 and missing[0]:
         return f"Add the trace{'s' * (len(missing[0]) > 1)} of {_text.ranks(missing[0])}."
-    return "Add the traces of the other ranks." if _may_lack_ranks(run) else ""
+    if _may_lack_ranks(run):
+        return "Add the traces of the other ranks."
+    return "The traces do not say how many ranks the job has." * transfers_in_unsized_job(run)

@@ -137,7 +137,7 @@ def step_records(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Step
 
 def phases(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Phase]:
     """Summarise the steps of each phase, without warm-up unless it has nothing else."""
-    found = []
+    found, context = [], pl.col("context_tokens") / pl.col("batch_size").clip(1)
     for phase in PHASES:
         own = steps.filter(phase=phase)
         if not len(own):
@@ -160,6 +160,7 @@ def phases(steps: pl.DataFrame, ledger: pl.DataFrame) -> list[_result.Phase]:
                 median_ns=int(median),
                 mean_ns=round(ints(whole, "duration_ns").mean()),
                 steps_in_mean=whole.n_unique(["job", "step"]),
+                context_per_request=timed.select(context.mean().round().cast(pl.Int64)).item(),
                 p99_ns=int(p99),
                 max_ns=int(longest),
                 tokens_per_s=round(ints(counted, "tokens").sum().item() / float(seconds), 1)

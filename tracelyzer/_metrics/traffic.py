@@ -4,7 +4,14 @@ import polars as pl
 
 from tracelyzer import _result
 from tracelyzer._knowledge.gpus import gpu_model
-from tracelyzer._knowledge.thresholds.traffic import MIN_SATURATED_LINK_SHARE, MIN_SLOW_PAIR_RATIO
+from tracelyzer._knowledge.patterns import KERNEL_SIGNS, name_suggests
+from tracelyzer._knowledge.rules import any_of
+from tracelyzer._knowledge.thresholds.alignment import MIN_UNUSUAL_TRANSFER_RATIO
+from tracelyzer._knowledge.thresholds.traffic import (
+    MAX_FUSED_NORM_SHARE,
+    MIN_SATURATED_LINK_SHARE,
+    MIN_SLOW_PAIR_RATIO,
+)
 from tracelyzer._metrics.selection import with_selected_step
 from tracelyzer._model.arrays import NONE
 from tracelyzer._model.run import Run
@@ -33,14 +40,44 @@ def sized_collectives(run: Run) -> pl.DataFrame:
     whole_bytes = pl.col("bytes") * pl.when("bytes_per_rank").then(members).otherwise(1)
     rate = pl.col("bus_bytes") / pl.col("transfer_ns")
     is_saturated = (rate >= MIN_SATURATED_LINK_SHARE * pl.col("link_gb_per_s")).fill_null(False)
-    is_incomplete = (pl.col("attendance") != "complete") & ~pl.col("on_host")
+    is_incomplete = pl.col("attendance") != "complete"
     return (
         with_selected_step(run, run.table("collectives"))
         .with_columns(
             link_gb_per_s=link, whole_bytes=whole_bytes, bus_bytes=whole_bytes * bus_factor
         )
-        .with_columns(may_be_wait=is_incomplete & ~is_saturated)
+        .with_columns(
+            may_be_wait=(is_incomplete | _may_await_unknown_rank(run))
+            & ~pl.col("on_host")
+            & ~is_saturated
+        )
     )
+
+
+def _unsized_jobs(run: Run) -> list[int]:
+    """Return the jobs that could have more ranks than the input, without our knowing."""
+    return [job.job for job in run.jobs if not job.world_size and not job.has_absent_ranks]
+
+
+def transfers_in_unsized_job(run: Run) -> bool:
+    collectives = run.table("collectives")
+    is_unsized = collectives["job"].is_in(_unsized_jobs(run))
+    return bool(collectives["exposed_transfer_ns"].filter(is_unsized).sum())
+
+
+def _may_await_unknown_rank(run: Run) -> pl.Expr:
+    """In a job of unknown size, an unreadable trace may be that of a member of any collective.
+
+    Without one, a late rank outside the input shows in collectives that outlast their like.
+    """
+    if not (jobs := _unsized_jobs(run)):
+        return pl.lit(False)
+    is_open = pl.col("job").is_in(jobs)
+    if "unreadable_traces" in run.table("data_issues")["warning"]:
+        return is_open
+    length = pl.col("transfer_ns")
+    quick = length.quantile(0.25).over("job", "name", "bytes", "step")
+    return is_open & (length > MIN_UNUSUAL_TRANSFER_RATIO * quick)
 
 
 def collective_records(run: Run, collectives: pl.DataFrame) -> list[_result.Collective]:
@@ -88,6 +125,24 @@ def collective_records(run: Run, collectives: pl.DataFrame) -> list[_result.Coll
 def doubtful_transfer_ns(collectives: pl.DataFrame) -> int:
     """Return the time charged to the interconnect that may be a wait for a rank we cannot see."""
     return int(collectives["exposed_transfer_ns"].filter(collectives["may_be_wait"]).sum())
+
+
+def computing_transfer_ns(run: Run, collectives: pl.DataFrame) -> int:
+    """Return the most of the time charged to the interconnect that may instead be compute.
+
+    An all-reduce may be fused with a norm. And a kernel that is known as a collective only from its
+    timing may do anything else besides, unless its name suggests communication.
+    """
+    by_name = collectives.group_by("name").agg(ns=pl.sum("exposed_transfer_ns"))
+    inferred = run.table("data_issues").filter(kind="inferred_collective")["text"].to_list()
+    name = pl.col("name").cast(pl.String)
+    share = (
+        pl.when(name.is_in(inferred), ~name_suggests("communicates", name))
+        .then(1)
+        .when(name.str.contains(any_of(KERNEL_SIGNS.patterns["fused_all_reduce"])))
+        .then(MAX_FUSED_NORM_SHARE)
+    )
+    return int(by_name.select((share * pl.col("ns")).sum()).item())
 
 
 def peer_copy_records(sums: pl.DataFrame) -> list[_result.PeerCopies]:

@@ -302,6 +302,7 @@ class Phase(Struct, frozen=True):
     causes_ns: dict[str, int]
     mean_ns: int | None = None
     steps_in_mean: int | None = None
+    context_per_request: int | None = None
 
 
 class WarmUp(Struct, frozen=True):
@@ -473,6 +474,7 @@ class ProfilerCost(Struct, frozen=True):
     cpu_share_low: float
     cpu_share_high: float
     bottleneck_at_low: str
+    has_shapes: bool | None = None
 
 
 class UnprofiledPhase(Struct, frozen=True):

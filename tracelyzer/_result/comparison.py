@@ -13,6 +13,11 @@ SCHEMA_VERSION = 1
 
 Outcome = Literal["faster", "slower", "same", "unknown"]
 Verdict = Outcome | Literal["mixed"]
+Confound = Literal["profiler", "context"]
+CONFOUNDS: dict[Confound, str] = {
+    "profiler": "the profilers' different costs could make or hide such a change",
+    "context": "the change is in attention, and the contexts may differ in length",
+}
 
 
 class Delta(Struct, frozen=True):
@@ -44,6 +49,7 @@ class PhaseDelta(Struct, frozen=True):
     before_totals_ns: dict[str, int]
     after_totals_ns: dict[str, int]
     without_lone_stalls: Delta | None = None
+    confound: Confound | None = None
 
 
 class GroupDelta(Struct, frozen=True):
@@ -154,6 +160,10 @@ class Comparison(Struct, frozen=True):
             if one.time.significant
             and (one.steps_before + one.steps_after) / steps[one.phase] >= MIN_COMMON_GROUP_SHARE
         ]
+
+    @property
+    def confounded_phases(self) -> set[str]:
+        return {one.phase for one in self.phases if one.confound}
 
     def to_json(self) -> str:
         """Return the document that `tracelyzer compare --json` writes."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 from tracelyzer import _text
 from tracelyzer._knowledge.causes import CAUSES, LOST_CATEGORIES, category_of
 from tracelyzer._result import Result
-from tracelyzer._result.comparison import Comparison, Delta, PhaseDelta
+from tracelyzer._result.comparison import CONFOUNDS, Comparison, Delta, PhaseDelta
 from tracelyzer._result.judged import is_only_startup, judged
 
 
@@ -54,7 +54,8 @@ class ShareGate(Struct, frozen=True):
             unprofiled = " without the profiler" * bool(
                 result.unprofiled and result.unprofiled.is_corrected
             )
-            yield f"{self.name} is {share} of GPU time{unprofiled}, above {100 * self.limit:g}%."
+            limit = f"{100 * self.limit:g}%"
+            yield f"{self.name} is {share} of GPU time{unprofiled}; the limit is {limit}."
         elif possible_ns > self.limit * ledger.basis_ns:
             yield f"{self.name} cannot be judged, since the capture may hide more of it."
 
@@ -68,7 +69,7 @@ def _uncertain_ns(result: Result, name: str) -> int:
         return result.basis_ns
     if result.verdict.bottleneck != "unknown":
         return result.suspected_collective_ns
-    if codes & {"missing_gpu_work", "unreadable_events"}:
+    if codes & {"missing_gpu_work", "unreadable_events", "missing_phase", "checkpoint_left_out"}:
         return result.basis_ns
     unproven = {"unknown", "interconnect"} - {category_of(name)} if name != "lost" else set()
     hidden = result.causes_ns.get("work.opaque_graph", 0) + result.suspected_collective_ns
@@ -99,15 +100,25 @@ def slowdowns(comparison: Comparison, results: Collection[Result], limit: float)
     codes = {warning.code for warning in comparison.warnings}
     if "partial_capture" in codes and comparison.before.gpus != comparison.after.gpus:
         yield "it cannot be judged, since one capture lacks GPUs that the other has."
+    for phase in comparison.phases:
+        if phase.confound:
+            what = f"{phase.phase} steps".removeprefix("unknown ")
+            yield f"{what} cannot be judged, since {CONFOUNDS[phase.confound]}."
     for name in comparison.unjudged:
         yield f"{name} steps cannot be judged, since too few are alike; --phase leaves them out."
 
     def slower(what: str, time: Delta) -> str:
         share = _text.percent(time.share, 1, 1)
         doubt = ", though that may be noise" * (not time.significant)
-        return f"{what.removeprefix('unknown ')} {share} slower, above {100 * limit:g}%{doubt}."
+        return (
+            f"{what.removeprefix('unknown ')} {share} slower{doubt}; the limit is {100 * limit:g}%."
+        )
 
-    failed = [one for one in comparison.phases if one.time.share > limit and not _is_noise(one)]
+    failed = [
+        one
+        for one in comparison.phases
+        if one.time.share > limit and not _is_noise(one) and not one.confound
+    ]
     for phase in failed:
         what = "the run is" if comparison.unit == "run" else f"{phase.phase} steps are"
         yield slower(what, phase.time)
@@ -118,5 +129,5 @@ def slowdowns(comparison: Comparison, results: Collection[Result], limit: float)
                 f"{what} cannot be judged. If a stall that came once is left out, they are", usual
             )
     for group in comparison.common_groups if not failed and comparison.verdict != "same" else ():
-        if group.time.share > limit:
+        if group.time.share > limit and group.phase not in comparison.confounded_phases:
             yield slower(f"{group.phase} steps at batch {group.batch_size} are", group.time)

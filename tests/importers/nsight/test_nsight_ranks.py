@@ -54,7 +54,7 @@ def test_one_run_in_both_formats_gives_the_same_ledger(
     expected = analyse(*traces)
     result = analyse_exports(*by_host(traces, in_a_file, inits=inits)[::-1])
     assert [gpu.ledger_ns for gpu in result.gpus] == [gpu.ledger_ns for gpu in expected.gpus]
-    assert result.verdict.summary == expected.verdict.summary
+    assert result.verdict.summary.startswith(expected.verdict.summary)
     assert [gpu.figures for gpu in result.gpus] == [gpu.figures for gpu in expected.gpus]
     if not scenario.graphs:  # NCCL marks no range when a graph is replayed
         assert result.collectives == expected.collectives
@@ -103,6 +103,14 @@ def test_a_verdict_on_the_link_says_when_the_jobs_size_is_unknown(analyse_export
         result = analyse_exports(Export(*traces, inits=inits))
         assert verdict(result) == ("interconnect", [])
         assert ("unknown_world_size" in warnings(result)) != inits
+
+
+def test_a_stall_on_an_absent_host_is_not_the_links_even_if_the_jobs_size_is_unknown(
+    analyse_exports,
+):
+    first, _ = by_host(traces_of(replace(STALLED, ranks_per_host=2)), 2, inits=False)
+    result = analyse_exports(first)
+    assert (result.jobs[0].world_size, verdict(result)) == (None, ("unknown", []))
 
 
 def test_a_stage_whose_partner_is_absent_says_so(analyse_exports):

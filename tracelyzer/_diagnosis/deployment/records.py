@@ -82,6 +82,7 @@ def profiler_cost_record(
         cpu_share_low=unprofiled.cpu_share_low,
         cpu_share_high=unprofiled.cpu_share_high,
         bottleneck_at_low=evidence.bottleneck_of(_extreme_totals(deployment, evidence)[0]),
+        has_shapes=any(one.has_shapes for one in recorded.processes),
     )
 
 

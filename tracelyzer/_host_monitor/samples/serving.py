@@ -63,7 +63,9 @@ class Serving(Struct, frozen=True):
         prefill = _mean_ns(before, lambda one: one.prefill, limits.MIN_REQUESTS)
         front_end = None
         if first_token is not None and queue is not None and prefill is not None:
-            front_end = max(first_token - queue - prefill, 0)
+            now = _queue_time_now_ns(before)
+            if now is None or now - queue < limits.MIN_FRONT_END_SHARE * first_token:
+                front_end = max(first_token - queue - prefill, 0)
         return Latency(
             duration_ns=before[-1].time_ns - before[0].time_ns,
             first_token_ns=first_token,
@@ -109,6 +111,17 @@ def _mean_ns(
     first = timer(readings[0]) or (0, 0)
     seconds, count = last[0] - first[0], last[1] - first[1]
     return round(1e9 * seconds / count) if count >= min_count and seconds >= 0 else None
+
+
+def _queue_time_now_ns(readings: Sequence[ServerReading]) -> float | None:
+    """Return how long requests queue at present: by Little's law, the queue over their rate.
+
+    A server may count a request's queueing only when it finishes, so that its own figure lags
+    behind a changing load. What it then leaves of the time to first token is not the front end's.
+    """
+    per_s = _rate(readings, lambda one: one.first_token[1] if one.first_token else None)
+    lengths = [one.waiting for one in readings if one.waiting is not None]
+    return 1e9 * fmean(lengths) / per_s if lengths and per_s else None
 
 
 def _rate(
