@@ -82,8 +82,10 @@ function stepDetails(event) {
       ? "No other step is like it."
       : `That is ${signed(own - usual)} against ${like}.`;
   const mean = step.records.length > 1 ? " on average over the ranks" : "";
+  const before = stepsOf(job).get(step.step - 1);
+  const opens = before && before.phase !== step.phase ? ` It follows a ${before.phase} step.` : "";
   const words = [
-    line(strong(nameOf(event)), ` took ${duration(own)}${mean}. ${against}`),
+    line(strong(nameOf(event)), ` took ${duration(own)}${mean}. ${against}${opens}`),
     ...lateLines(step, event),
   ];
   return [element("div", "", ...words), causeTable(compare, usual !== null)];
@@ -101,7 +103,18 @@ function lateLines(step, event) {
   const { process } = own.lane;
   const time = /** @type {const} */ ([startOf(own), endOf(own)]);
   const show = button(`Show what rank ${process.rank} ran`, () => showRan(process, ...time));
-  return [line(verdict, show), ...ranLines(process, ...time)];
+  return [line(verdict, show), ...ranLines(process, ...time), ...secondWait(step, late)];
+}
+
+/** A rank that was late may itself have waited for another, as in a broadcast on the host. */
+function secondWait(step, late) {
+  const record = step.records.find(({ rank }) => rank === late?.rank);
+  const { late_rank: rank = null, late_rank_wait_ns: ns = 0 } = record ?? {};
+  const event = rank !== null && findStep(processOf(rank), step.step);
+  if (!event || ns < MIN_LISTED_SHARE * record.duration_ns) return [];
+  const show = () => showRan(event.lane.process, startOf(event), endOf(event));
+  const words = `Rank ${late.rank} itself waited ${duration(ns)} for rank ${rank}. `;
+  return [line(words, button(`Show what rank ${rank} ran`, show))];
 }
 
 /** The causes that differ most from a usual step's or, without one, the largest. */

@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+import tracelyzer
+from benchmarks.layouts import make_case
+from tests.builder import write_all
 from tests.simulator import Scenario, simulate
 from tracelyzer._alignment import replicas
 
@@ -95,3 +98,10 @@ def test_ranks_whose_partners_are_missing_stay_alone(analyse):
     models = {gpu.rank: gpu.model for gpu in result.gpus}
     found = sorted([models[rank] for rank in job.ranks] for job in result.jobs)
     assert found == [["GPU 0"], ["GPU 1"] * 2, ["GPU 2"] * 2, ["GPU 3"] * 2]
+
+
+def test_replicas_in_lockstep_are_not_taken_for_a_larger_tensor_parallel_group(tmp_path):
+    _, _, scenario = make_case(371)
+    result = tracelyzer.analyze(write_all(simulate(scenario).traces, tmp_path / "run"), jobs=1)
+    assert (scenario.tp, scenario.dp, scenario.jitter) == (2, 4, 0.005)
+    assert result.jobs[0].tensor_parallel in (None, 2)

@@ -73,6 +73,17 @@ def test_the_slowest_decode_step_is_one_click_from_the_first_screen(show, vllm):
 
 
 @in_both
+def test_a_late_rank_that_itself_waited_leads_on_to_the_rank_that_it_waited_for(show, real):
+    result = real("torch/sglang-tp4")
+    page, first_decode = show(result), next(one for one in result.steps if one.phase == "decode")
+    page.locator("#steps svg a").nth(first_decode.step).click()
+    chosen = page.locator("#chosen")
+    expect(chosen).to_contain_text(re.compile(r"follows a prefill.*Rank 1 was late.*for rank 3"))
+    chosen.get_by_role("button", name="rank 3").click()
+    assert address(page)["rank"] == "3"
+
+
+@in_both
 def test_every_section_has_a_link(show, vllm):
     page = show(vllm)
     links = page.locator("nav a").all()

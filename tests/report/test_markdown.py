@@ -6,11 +6,14 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
+import tracelyzer
 from tests.builder import hostile_traces
 from tests.conftest import HOSTILE, STORED
 from tests.simulator import Scenario, simulate
+from tests.simulator.faults import host_work
 from tracelyzer import _text
-from tracelyzer._report import markdown
+from tracelyzer._knowledge.causes import CAUSES
+from tracelyzer._report import markdown, slowest_step
 from tracelyzer._result import Notice
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -78,3 +81,22 @@ def test_it_stays_under_4000_characters(result, letter):
     text = markdown.render(saying(result, letter * 5000))
     assert len(text) < 4000
     assert "Bottleneck: CPU" in text
+
+
+@pytest.mark.parametrize("stall_us", [0, 9000])
+def test_a_ticket_says_why_a_slow_step_was_slow(analyse, stall_us):
+    stall = host_work("app.py(3): flush_logs", stall_us, ranks=[1], steps=[5])
+    result = analyse(*simulate(Scenario(tp=2, steps=12, layers=3, before_step=(stall,))).traces)
+    why = slowest_step.describe(result, "decode")
+    assert bool(why) == bool(stall_us)
+    if stall_us:
+        (outlier,) = result.outlier_steps
+        assert f"Step {outlier.step} " in why
+        assert CAUSES[outlier.cause].label in why
+        assert "rank 1" in why
+        assert why in markdown.render(result)
+
+
+def test_a_ticket_holds_the_whole_of_a_long_verdict(real_traces):
+    result = tracelyzer.analyze(real_traces / "torch/sglang-tp4")
+    assert result.verdict.summary in markdown.render(result)

@@ -7,9 +7,13 @@ import polars as pl
 
 from tracelyzer._alignment.aligned_job import AlignedJob
 from tracelyzer._alignment.jobs import Job
+from tracelyzer._alignment.matching import InferredGroup
 from tracelyzer._alignment.workers import Worker
 from tracelyzer._knowledge.kernel_names import families
-from tracelyzer._knowledge.thresholds.alignment import MIN_TENSOR_REDUCTIONS_PER_STEP
+from tracelyzer._knowledge.thresholds.alignment import (
+    MIN_INDEPENDENCE_PAIRS,
+    MIN_TENSOR_REDUCTIONS_PER_STEP,
+)
 from tracelyzer._model.components import components
 from tracelyzer._model.schema.ledger import IS_MATCHED, SHARDING
 
@@ -82,21 +86,25 @@ def _count_stages(job: Job) -> int | None:
     return max(sizes, default=0) or None
 
 
+def _is_one_group(group: InferredGroup, job: Job) -> bool:
+    """Replicas in lockstep can pass for one group, but no trace lists such a group."""
+    members = [job.workers[index] for index in group.members]
+    if listed := [set(ranks) for ranks in members[0].origin.groups.values()]:
+        return {one.origin.rank for one in members} in listed
+    return len(members) == 2 or group.instances >= MIN_INDEPENDENCE_PAIRS
+
+
 def _tensor_group_size(aligned: AlignedJob, worker: Worker, has_absent_ranks: bool) -> int | None:
     """A TP group's ranks reduce together most often. Engines number them consecutively."""
-    groups = [
-        (group.instances, len(group.members))
-        for group in aligned.matches.inferred_groups
-        if not group.kind.whole_graph
-    ]
+    groups = [one for one in aligned.matches.inferred_groups if not one.kind.whole_graph]
     if groups and not has_absent_ranks:
         steps = max(len(one.summary.steps.table) for one in aligned.job.workers)
-        if max(groups)[0] < MIN_TENSOR_REDUCTIONS_PER_STEP * steps:
+        most = max(one.instances for one in groups)
+        if most < MIN_TENSOR_REDUCTIONS_PER_STEP * steps:
             return None
-        # Replicas in lockstep look like one group, of a size that no trace states.
-        stated = {len(group) for group in worker.origin.groups.values()}
-        busiest = max(groups)[0]
-        return max((size in stated, size) for count, size in groups if count == busiest)[1]
+        busiest = (one for one in groups if one.instances == most)
+        sure = (one for one in busiest if _is_one_group(one, aligned.job))
+        return max((len(one.members) for one in sure), default=None)
     consecutive = [
         len(group)
         for group in worker.origin.groups.values()

@@ -42,10 +42,16 @@ from tracelyzer._system.library_threads import limit_library_threads
     type=OUTPUT_FOLDER,
     help="Also save the whole run as Parquet tables, an INPUT to analyze, compare and query.",
 )
-@click.option("--steps", metavar="RANGES", help="Only these steps, from 0: 5, 2-9, 3- or 0,4-6.")
+@click.option(
+    "--steps",
+    metavar="RANGES",
+    help="Analyse only these steps, counted from 0, as in 5, 2-9, 3- or 0,4-6.",
+)
 @PHASE_OPTION
 @click.option(
-    "--time", metavar="RANGE", help="Only this time, from the first GPU work: 10ms-25ms or 2s-."
+    "--time",
+    metavar="RANGE",
+    help="Analyse only this time after the first GPU work, as in 10ms-25ms or 2s-.",
 )
 @click.option(
     "--include-startup",

@@ -29,7 +29,9 @@ _MAX_NAME_CHARACTERS = 50
 @click.argument("after", type=INPUT, nargs=-1, required=True)
 @with_options(OUTPUT_OPTIONS)
 @click.option(
-    "--fail-slower", metavar="PERCENT", help="Exit 3 if any phase is slower by more, as in 5%."
+    "--fail-slower",
+    metavar="PERCENT",
+    help="Exit 3 if any phase is slower by more than this, as in 5%.",
 )
 @with_options([PHASE_OPTION, *READING_OPTIONS])
 @unwind_on_signals()

@@ -39,7 +39,7 @@ class _Price(click.types.FloatParamType):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9}", value) or not float(value):
-            self.fail(f"{printable(value)} is no price; give a number such as 2.50.", param, ctx)
+            self.fail(f"{printable(value)} is not a price; give a number such as 2.50.", param, ctx)
         return float(value)
 
 
@@ -58,7 +58,7 @@ RUN_OPTION = click.option(
     "--run",
     metavar="N",
     type=click.IntRange(min=1),
-    help="Of several runs in the input, this one, from 1. [default: the latest]",
+    help="Analyse this run, counted from 1, if the input holds several. [default: the latest]",
 )
 OUTPUT_OPTIONS = [
     click.option(
@@ -115,7 +115,7 @@ READING_OPTIONS = [
         metavar="NAME=NUMBER",
         multiple=True,
         callback=_parse_limits,
-        help="Change a bound on the input: size, ratio, members, nesting or event.",
+        help="Change a safety limit on the input: size, ratio, members, nesting or event.",
     ),
 ]
 JUDGING_OPTIONS = [
@@ -134,7 +134,7 @@ JUDGING_OPTIONS = [
     ),
 ]
 PHASE_OPTION = click.option(
-    "--phase", type=click.Choice(PHASES), help="Only the steps of this phase."
+    "--phase", type=click.Choice(PHASES), help="Use only the steps of this phase."
 )
 _Command = Callable[..., None]
 

@@ -16,7 +16,7 @@ _PROFILE_S = 5
 
 
 @click.command(
-    short_help="Say whether a process lacks cores, and record a server.",
+    short_help="Check whether a process lacks CPU cores, or profile a running server.",
     context_settings={"allow_interspersed_args": False},
 )
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)

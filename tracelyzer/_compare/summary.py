@@ -215,8 +215,13 @@ def _advice(comparison: Comparison, results: tuple[Result, Result]) -> str:
     if comparison.verdict != "unknown":
         return ""
     if comparison.unit == "run":
-        doubt = "shows no noise" if comparison.same_work else "may not be the same work"
-        return f"Without steps in both, one run against one {doubt}; mark the steps to settle it."
+        doubt = (
+            "cannot estimate the noise" if comparison.same_work else "may not be of the same work"
+        )
+        return (
+            f"Without steps in both, a comparison of whole runs {doubt}. Mark the steps, and "
+            "capture again."
+        )
     if not comparison.same_work:
         return "The steps were found by repetition, and may be of different kinds; mark them."
     for settled in (one.phase for one in comparison.phases if one.verdict == "same"):
@@ -228,4 +233,4 @@ def _advice(comparison: Comparison, results: tuple[Result, Result]) -> str:
             return (
                 f"{side.title()}, the run stalls in {steps}, which adds noise; capture more steps."
             )
-    return "Capture more steps under the same load to settle it."
+    return "Capture more steps under the same load to find out."

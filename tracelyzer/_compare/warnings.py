@@ -85,8 +85,9 @@ def _left_out_warnings(
         if (lost := float(own["lost"].sum())) >= MIN_LEFT_OUT_SHARE:
             yield Notice(
                 "few_like_steps",
-                f"Steps with {_text.percent(lost)} of the time {side} have no like in the other "
-                f"run, and are left out. Most are of the phase {own['phase'][-1]}.",
+                f"Steps with {_text.percent(lost)} of the time {side} have no counterpart of the "
+                "same size in the other run, and are left out. Most are of the phase "
+                f"{own['phase'][-1]}.",
             )
         if comparison.unit == "step" and (share := _startup_share(result)) >= MIN_LEFT_OUT_SHARE:
             yield Notice(

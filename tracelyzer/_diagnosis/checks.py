@@ -21,7 +21,7 @@ _WHY_UNANSWERED = {
     ),
     "graph_nodes": "Graphs were recorded whole.",
     "known_kernels": "Some kernels that count as work may be collectives.",
-    "shapes": "Neither GPU metrics nor shapes settle it.",
+    "shapes": "The trace has no GPU metrics or shapes that would tell.",
 }
 
 

@@ -14,7 +14,7 @@ from tracelyzer._result import Notice
 
 def damage_warnings(run: Run) -> Iterator[Notice]:
     if truncated := [one for one in run.processes if one.is_truncated]:
-        what = "All that precedes the cut was read"
+        what = "Everything before the cut was read"
         if any(one.role == "gpu_worker" for one in truncated):
             window = _text.duration(longest_window_ns(run))
             what += f". The analysis covers the {window} with complete records"

@@ -102,8 +102,9 @@ def _dummy_batches(steps: pl.DataFrame) -> Iterator[Observation]:
         yield observation(
             "dummy_batches",
             f"{who} ran {'only ' if dummies == len(steps) else ''}dummy batches",
-            f"{_text.percent(dummies, len(steps))} of the steps had no request, and only kept "
-            "data-parallel peers company. Their kernels count as work.",
+            f"{_text.percent(dummies, len(steps))} of the steps had no request, and ran only "
+            "because the other data-parallel ranks needed them in their collectives. Their "
+            "kernels count as work.",
         )
 
 
@@ -156,5 +157,5 @@ def _harmless_core_shortage(
             "short_of_cores",
             "Some threads wait for cores",
             f"{_text.capitalise(explain(short[0]))}.",
-            "No launch is seen to suffer, but a scheduler or an API server may.",
+            "No kernel launch was seen to be delayed, but a scheduler or an API server may be.",
         )

@@ -142,9 +142,10 @@ def _input_warnings(run: Run) -> Iterator[Notice]:
         latest = ", the latest," if number == len(recordings) else ""
         yield Notice(
             "several_runs",
-            f"The input holds {len(recordings)} runs, and only run {number}{latest} was "
-            f"analysed. Traces that do not overlap in time and share no collectives count as "
-            f"separate runs. Choose with --run: {describe_runs(recordings)}.",
+            f"The input holds {len(recordings)} runs, and only run {number}{latest} was analysed. "
+            "Traces that do not overlap in time and share no collectives count as separate runs, "
+            "so replicas do too if their hosts' clocks disagree. Choose with --run: "
+            f"{describe_runs(recordings)}.",
         )
     workers = [one for one in processes_without_gpu(run) if one.world_size or one.lost_launches]
     if workers and run.has_gpus:
@@ -193,13 +194,14 @@ def _missing_ranks(job: Job, of_job: str) -> Iterator[Notice]:
         yield Notice(
             "missing_ranks",
             f"The input lacks {len(missing):,} of the {job.world_size:,} ranks{of_job}: add "
-            f"{_text.ranks(missing)}. Without them, a wait cannot be told from a transfer.",
+            f"{_text.ranks(missing)}. Without them, waiting for a late rank looks the same as a "
+            "slow transfer.",
         )
     elif job.has_absent_ranks:
         yield Notice(
             "missing_ranks",
             f"The collectives{of_job} involve other ranks, which the input lacks. Add their "
-            "traces: without them, a wait cannot be told from a transfer.",
+            "traces: without them, waiting for a late rank looks the same as a slow transfer.",
         )
 
 
@@ -263,8 +265,8 @@ def _gpu_warnings(run: Run) -> Iterator[Notice]:
     if sharing := [rank for ranks in users.values() if len(ranks) > 1 for rank in ranks]:
         yield Notice(
             "shared_gpu",
-            f"Processes share a GPU ({_text.ranks(sharing)}). Each is accounted for as if alone, "
-            "so one's idle time may be another's work.",
+            f"Processes share a GPU ({_text.ranks(sharing)}). Each is analysed as if it had "
+            "the GPU to itself, so its idle time may be another's work.",
         )
 
 

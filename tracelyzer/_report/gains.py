@@ -110,7 +110,7 @@ def table(changes: list[WhatIf]) -> list[list[str]]:
 def ceiling(share: HostShare) -> str:
     serial, busy = _text.percent(share.serial_share), _text.percent(share.busy_share)
     if share.ceiling is None:
-        return "The host sets no ceiling that this trace can show."
+        return "In this trace, the host would not limit faster GPUs."
     if share.ceiling >= _MIN_DISTANT_CEILING:
         return f"The host works for only {busy} of the time, so it would keep up with faster GPUs."
     bound = (

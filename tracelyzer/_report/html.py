@@ -16,7 +16,7 @@ from tracelyzer._host_monitor.samples.serving import describe_latency
 from tracelyzer._knowledge.causes import CATEGORIES, CAUSES, category_of
 from tracelyzer._knowledge.kernel_names import family_label
 from tracelyzer._model.imported import METRICS
-from tracelyzer._report import actions, gains, markdown, palette, phrases, work
+from tracelyzer._report import actions, gains, markdown, palette, phrases, slowest_step, work
 from tracelyzer._report.charts import bars, columns, curve, stall
 from tracelyzer._report.charts import work as work_charts
 from tracelyzer._report.embedding import embed
@@ -125,6 +125,7 @@ def environment() -> Environment:
         palette=palette,
         bars=bars,
         columns=columns,
+        slowest_step=slowest_step,
         stall_chart=stall,
         curve=curve,
         gains=gains,

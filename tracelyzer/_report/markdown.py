@@ -8,11 +8,13 @@ from msgspec import Struct
 from tracelyzer import _text
 from tracelyzer._host_monitor.samples.serving import describe_latency
 from tracelyzer._knowledge.causes import CATEGORIES
-from tracelyzer._report import actions, gains, phrases, work
+from tracelyzer._report import actions, gains, phrases, slowest_step, work
 from tracelyzer._result import Result
 
 _MAX_BYTES = 3999
 _BAR_WIDTH = 20
+_SUMMARY_SENTENCES = 4
+"""The verdict may be as long as this many sentences, since it is the last thing to cut."""
 _MIN_LISTED_SHARE = 0.001
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#!{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -57,7 +59,8 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
         return escape(_text.shorten(text, detail.max_chars))
 
     yield f"### tracelyzer: {plain(result.title or result.name)}"
-    headline, summary = phrases.verdict_headline(result), prose(result.verdict.summary)
+    headline = phrases.verdict_headline(result)
+    summary = sentence(_text.shorten(result.verdict.summary, _SUMMARY_SENTENCES * detail.max_chars))
     headline += phrases.confidence_note(result)
     yield f"**{summary}**" if summary.startswith(headline) else f"**{headline}.** {summary}"
     yield note(result.note, detail.max_chars)
@@ -65,6 +68,9 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
     yield "\n".join(
         f"- {phrases.phase_name(one)}: {phrases.timing(result, one)}" for one in result.phases
     )
+    for one in result.phases if detail.evidence else ():
+        if why := slowest_step.describe(result, one.phase):
+            yield f"**Slowest {phrases.step_name(one).lower()}:** {prose(why)}"
     yield f"**Latency:** {prose(describe_latency(result.latency))}" if result.latency else ""
     yield f"**Set apart:** {prose(phrases.set_apart(result))}" if result.excluded else ""
     yield _table(result)

@@ -24,7 +24,7 @@ def summary_lines(result: Result) -> Iterator[tuple[str, str]]:
         yield "Layers", layers(work.layers)
     first = [action.subject for action in first_actions(result)]
     if lesser := [one.title for one in result.observations if one.gain and one not in first]:
-        yield "For later", f"{'. '.join(lesser)}. For now, the fixes above gain more."
+        yield "For later", f"{'. '.join(lesser)}. Make the fixes above first, since they gain more."
 
 
 def families(work: Breakdown) -> str:

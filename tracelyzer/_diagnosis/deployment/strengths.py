@@ -118,7 +118,7 @@ def _misfit(measurement: Measurement, least_ns: float, recorded_ns: float) -> No
         outcome = "Nothing was taken out of those steps."
     else:
         problem = f"is less than the {_text.duration(least_ns)} that the profiler's cost explains"
-        outcome = "The shares are those of the longer step."
+        outcome = "The shares were worked out for that longer step."
     if measurement.source != "user":
         outcome = "It was not used."
     return Notice(

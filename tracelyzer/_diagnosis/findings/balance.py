@@ -170,9 +170,12 @@ def slow_gpus(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
         evidence = [
             f"Kernels with {_text.percent(gpu['share'])} of its compute time are each slower "
             "than on its peers.",
-            "That allows for the size of its steps, which the trace shows."
+            "The trace shows the size of its steps, and that does not explain it."
             if gpu["size_ratio"]
-            else "More tokens on that rank would look the same; recorded shapes would tell.",
+            else (
+                "More tokens on that rank would look the same; capture with shapes to tell the "
+                "two apart."
+            ),
         ]
         title = f"Rank {gpu['source']}'s GPU runs the same kernels {gpu['ratio']:.2f} times slower"
         yield explain(context, _SLOW_GPU, claim, title, evidence, "medium")

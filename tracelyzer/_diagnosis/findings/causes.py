@@ -87,8 +87,8 @@ def _describe_cause(context: FindingContext, claim: Claim, cause: str) -> str | 
         return "The server's metrics show requests in its queue, so it did not lack work."
     if "batch_wait" in CAUSES[cause].traits:
         doubt = (
-            "Either the scheduler was slow or there were too few requests; a worker cannot tell "
-            "which."
+            "Either the scheduler was slow or there were too few requests; a worker's trace cannot "
+            "tell which."
         )
         if run.serving and run.serving.demand() == "lacking":
             doubt = "The server's queue was empty, and at times it had no request at all."
@@ -104,7 +104,8 @@ def _describe_cause(context: FindingContext, claim: Claim, cause: str) -> str | 
     if cause == "cpu.descheduled" and not run.samples:
         return (
             "The trace does not say why the thread left its core, so a short sleep in a system "
-            "call that was not traced would look the same. Host samples would settle it."
+            "call that was not traced would look the same. Run tracelyzer watch beside the "
+            "profiler to tell them apart."
         )
     if cause == "cpu.blocked":
         thread = metrics.figures[claim.ranks[0]].launch_thread

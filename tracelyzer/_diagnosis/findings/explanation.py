@@ -99,7 +99,8 @@ def describe_drain(context: FindingContext, claim: Claim) -> str | None:
         if ns > limits.MAJORITY_SHARE * float(gaps["ns"].sum()):
             return (
                 f"No work is queued meanwhile, since {_text.quote_name(name, 60)} has just waited "
-                "for the GPU. The time is spent outside that call, but deferring it hides some."
+                "for the GPU. The time is spent outside that call, but deferring the call would "
+                "overlap some of it with GPU work."
             )
     return None
 
@@ -113,7 +114,7 @@ def describe_outliers(context: FindingContext, claim: Claim) -> str | None:
         return None
     worst = steps.sort("duration_ns").row(-1, named=True)
     return (
-        f"It falls in {_text.count(steps['step'].n_unique(), 'outlier step')}: step "
+        f"It occurs in {_text.count(steps['step'].n_unique(), 'outlier step')}: step "
         f"{worst['step']} took {_text.duration(worst['duration_ns'])}, against the usual "
         f"{_text.duration(worst['usual_ns'])}."
     )

@@ -75,10 +75,10 @@ _HOST_PAUSE = FindingKind(
 def recompilation(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
     if claim := unclaimed.claim(cause_has("warm_up"), pl.col("settled")):
         evidence = [
-            "It strikes after the run has settled, so a shape or a code path is still new.",
+            "It happens after warm-up, so some input shape or code path was not warmed up.",
             describe_outliers(context, claim),
         ]
-        title = "Code is compiled or loaded in mid-run"
+        title = "Code is compiled or loaded in the middle of the run"
         yield explain(context, _RECOMPILATION, claim, title, evidence)
 
 
@@ -86,11 +86,11 @@ def warm_up(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
     if claim := unclaimed.claim(cause_has("warm_up"), ~pl.col("settled")):
         steps = context.steps.filter("warm_up")["step"].unique()
         evidence = (
-            f"It falls in the start-up of {_text.number_ranges('step', steps)}."
+            f"It occurs during the start-up of {_text.number_ranges('step', steps)}."
             if len(steps)
             else describe_gaps(context, claim)
         )
-        title = "Compilation, loading or set-up falls within the capture"
+        title = "The capture includes compilation, loading or set-up"
         yield explain(context, _WARM_UP, claim, title, [evidence])
 
 

@@ -174,8 +174,8 @@ def _describe_graph_limit(steps: pl.DataFrame) -> Iterator[str]:
         _text.duration(one.select(pl.median("duration_ns")).item()) for one in (eager, graphed)
     )
     yield (
-        f"{_text.percent(len(eager), len(steps))} of like steps launch kernel by kernel. They "
-        f"take {slow}, against {fast} from graphs."
+        f"{_text.percent(len(eager), len(steps))} of the steps of the same kind launch their "
+        f"kernels one by one. They take {slow}, against {fast} from graphs."
     )
     largest, smallest = ints(graphed, "batch_size").max(), ints(eager, "batch_size").min()
     if 0 < largest < smallest:
@@ -191,7 +191,7 @@ def eager_prefill(context: FindingContext, unclaimed: UnclaimedTime) -> Detectio
             "Decode runs from graphs, but steps with prefill are launched kernel by kernel.",
             describe_gaps(context, claim),
         ]
-        title = "Steps with prefill are bound by their launches"
+        title = "Steps with prefill are limited by how fast the host launches kernels"
         yield explain(context, _EAGER_PREFILL, claim, title, evidence)
 
 

@@ -43,8 +43,8 @@ def data_loading(context: FindingContext, unclaimed: UnclaimedTime) -> Detection
     if has_workers:
         title = "The data loader's workers cannot keep up"
         evidence.append(
-            "More workers gain nothing if they lack cores or the storage is the limit, and "
-            "enough of them gain all of it. The trace does not show which."
+            "More workers will not help if they lack cores or if storage is the limit. "
+            "Otherwise enough of them remove the whole wait. The trace does not show which applies."
         )
     is_pageable = context.copies.filter(pattern="pageable", route="host_to_device").height > 0
     yield explain(

@@ -63,7 +63,8 @@ def _is_copy(pattern: str) -> pl.Expr:
 def weight_offload(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
     if claim := unclaimed.claim(_is_copy("offload")):
         evidence = [
-            "Uploads of the same sizes recur, little comes back, and no kernel runs meanwhile.",
+            "Uploads of the same sizes keep repeating, little is copied back, and no kernel runs "
+            "meanwhile.",
             _describe_copies(context, claim),
         ]
         title = "Offloaded weights or KV cache are uploaded again and again"
@@ -86,7 +87,7 @@ def kv_swap(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
         evidence = [
             "The engine's own offloading code moves it."
             if is_stated
-            else "Blocks of the same sizes go down and come back up.",
+            else "Blocks of the same sizes are copied to the host and later back to the GPU.",
             _describe_copies(context, claim),
         ]
         title = "KV cache moves between the GPU and the host"
@@ -168,7 +169,7 @@ def preemption(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
         evidence = (
             f"The scheduler preempted {_text.count(len(times), 'time')}, and "
             f"{_text.count(requests, 'prefill')} followed. The cost is that share of their "
-            "kernels, which the ledger counts as work."
+            "kernels, which the breakdown counts as useful work."
         )
         title = "The KV cache is full, so requests are computed twice"
         yield explain(context, _KV_PREEMPTION, claim, title, [evidence], "low")

@@ -73,7 +73,11 @@ _COLLECTIVE_LATENCY = FindingKind(
 _COLLECTIVE_BANDWIDTH = FindingKind("collective_bandwidth", check="link")
 
 _PATTERNS: list[tuple[FindingKind, str, Confidence]] = [
-    (_LINK_OR_RANK, "Collectives are long, from the link or from a rank that is not shown", "low"),
+    (
+        _LINK_OR_RANK,
+        "Collectives take long, because of either the link or a rank that is not in the input",
+        "low",
+    ),
     (_SLOW_GROUP, "The same collectives are slower among some GPUs than among others", "high"),
     (
         _SLOW_TRANSPORT,
@@ -145,13 +149,13 @@ def _describe(kind: FindingKind, transfers: pl.DataFrame) -> Iterator[str]:
         length += f" in steps of {_text.count(round(facts['tokens']), 'token')}"
     if kind is _LINK_OR_RANK:
         yield (
-            f"The fastest of like collectives takes {length}, but an absent rank may delay them "
-            "all alike."
+            f"The fastest collective of this kind and size takes {length}, but a missing rank may "
+            "be delaying every one of them."
         )
         return
     operation = _text.operation(totals_by(transfers, "operation")[0][0])
     yield (
-        f"In the costliest kind, {_text.count(facts['count'], operation)}, even the last rank to "
+        f"In the {_text.count(facts['count'], operation)} that cost most, even the last rank to "
         f"arrive takes a median of {length}."
     )
     is_large = (facts["whole_bytes"] or 0) > limits.MAX_SMALL_COLLECTIVE_BYTES

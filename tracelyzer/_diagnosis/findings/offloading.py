@@ -43,8 +43,8 @@ def round_trips(context: FindingContext, unclaimed: UnclaimedTime) -> Detections
         return
     if claim := unclaimed.claim(cause_has("generic_code") | cause_is("cpu.blocked"), is_round_trip):
         evidence = [
-            "The GPU alternates between busy and idle: data comes down before each pause, and "
-            "goes back up after it.",
+            "The GPU alternates between busy and idle: data is copied to the host before "
+            "each pause, and back to the GPU after it.",
             describe_gaps(context, claim),
         ]
         kind, title = _CPU_LAYERS, "Part of the model runs on the CPU"

@@ -60,8 +60,8 @@ def slow_replicas(context: FindingContext, unclaimed: UnclaimedTime) -> Detectio
     ]
     evidence = [
         f"Its steps take {_text.duration(worst['duration_ns'])}, against "
-        f"{_text.duration(worst['peers_ns'])} for like steps on the other replicas. The difference "
-        f"goes to {_text.listing(causes)}.",
+        f"{_text.duration(worst['peers_ns'])} for steps of the same size on the other replicas. "
+        f"The difference goes to {_text.listing(causes)}.",
     ]
     if len(slow) > 1:
         evidence.append(f"The same finding covers {_text.count(len(slow) - 1, 'other replica')}.")

@@ -88,8 +88,9 @@ def slow_hosts(context: FindingContext, unclaimed: UnclaimedTime) -> Detections:
     others = hosts.filter(pl.col("source") != rank).sort("ratio", descending=True)
     evidence = [
         f"{_text.percent(host['slower_share'])} of the {host['functions']} functions compared are "
-        f"slower on rank {rank}. Slower everywhere points to its core and not its code: a sibling "
-        "thread, a remote NUMA node, a quota or a low clock. A faster or unshared core would help."
+        f"slower on rank {rank}. So broad a slowdown points to its core and not its code: a "
+        "sibling thread, a remote NUMA node, a quota or a low clock. A faster or unshared core "
+        "would help."
     ]
     if len(others):
         slow = [

@@ -152,7 +152,7 @@ def _caveats(
     error = abs(outcomes.recorded_ns / outcomes.measured_ns - 1)
     if error > limits.MAX_REPLAY_ERROR_SHARE:
         yield (
-            f"With nothing changed the replay is {_text.percent(error)} off, so the trace hides "
+            f"With nothing changed, the replay is {_text.percent(error)} off, so the trace hides "
             "some dependency. Take the gains as rough."
         )
     if uncertainty.ranks_absent:
@@ -161,7 +161,10 @@ def _caveats(
             "if the change helps them too; the ranges cover both."
         )
     if uncertainty.profiler_costs:
-        yield "The gains are of the run without the profiler. Their ranges cover the doubt in that."
+        yield (
+            "The gains are of the run without the profiler. Their ranges allow for the "
+            "uncertainty in its cost."
+        )
     if guesses_matter:
         yield (
             "Some waits between streams are guessed, and the ranges include the gain without "

@@ -20,8 +20,8 @@ _ASSUMPTIONS = [
     "Faster GPUs shorten kernels, copies and collectives alike. Unexplained time stays "
     "in the curves, and is no part of the ceiling.",
     "More GPUs split each kernel evenly, as in tensor parallelism, and add no time to "
-    "collectives. Real scaling is worse. More replicas are not held by this ceiling, if each "
-    "brings its own cores.",
+    "collectives. Real scaling is worse. This ceiling does not limit more replicas, if each has "
+    "its own cores.",
 ]
 
 

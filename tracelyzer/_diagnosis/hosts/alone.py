@@ -46,10 +46,10 @@ def conclude_samples(name: str, files: Sequence[HostSamples], skipped: list[str]
     if short:
         bottleneck, summary = "cpu", f"{findings[0].title}: {explain(short[0].load)}."
     elif observations.keys() == {"low_use"} and all(map(low_gpu_use, hosts)):
-        bottleneck, summary = "none", f"{titles[0]}: nothing sampled holds it back."
+        bottleneck, summary = "none", f"{titles[0]}: the samples show nothing that slows it down."
     else:
         is_blind = any(NO_DELAYS in host.load.unavailable for host in hosts)
-        cores = "Waits for a core could not be seen" if is_blind else "Cores were mostly enough"
+        cores = "Waits for a core could not be measured" if is_blind else "Cores were mostly enough"
         more = f" {titles[0]}." if titles else ""
         summary = f"{cores}, and samples alone cannot tell where GPU time went.{more}"
     serving = Serving.find(files)

@@ -51,7 +51,7 @@ def _gpu_health(gpus: list[GpuLoad]) -> Iterator[Observation]:
     if slowed := [one for one in gpus if one.throttles]:
         reasons = {_text.trace_name(reason, 30) for one in slowed for reason in one.throttles}
         evidence = f"On {which(slowed)}, by {_text.listing(sorted(reasons))}."
-        yield observation("gpu_throttled", "GPU clocks are held down", evidence)
+        yield observation("gpu_throttled", "GPU clocks are throttled", evidence)
 
 
 def _topology(host: SampledHost, gpus: list[GpuLoad]) -> Iterator[Observation]:

@@ -47,7 +47,7 @@ def _growth_in_shapes(flops: Floats) -> str | None:
     if usual < 1e-6 * flops.max() or is_usual.mean() < limits.MIN_GROWING_STEP_SHARE:
         return None
     return (
-        f"By their shapes, the multiplies by weights do the same amount more in "
+        f"Going by their shapes, the multiplies by weights do a constant amount more work in "
         f"{is_usual.sum()} of {_text.count(len(growth), 'step')} than in the step before. If that "
         f"is one token's work, a step computes about {np.median(flops) / usual:,.0f} tokens to "
         "make one."

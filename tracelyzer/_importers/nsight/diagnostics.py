@@ -22,8 +22,8 @@ _REMARKS_BY_PATTERN = {
         "The CUDA driver is newer than this Nsight Systems, so newer calls may be missing."
     ),
     "Not all CUDA events might have been collected": Remark(
-        "Nsight Systems says that CUDA events may be missing, as it routinely does. Launches "
-        "without GPU work are counted, and warned of."
+        "Nsight Systems says that CUDA events may be missing, as it routinely does. You "
+        "get a warning if any launches lack their GPU work."
     ),
     "Unable to configure the collection of CPU|Scheduling information is absent": Remark(
         "Context switches could not be recorded; nsys status --environment says why."

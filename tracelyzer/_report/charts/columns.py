@@ -104,15 +104,6 @@ def steps(result: Result, job: Job) -> Chart | None:
     return Chart(_place_columns(stacks, top), _time_grid(top), len(groups[0]), top < totals[-1])
 
 
-def slowest_step(result: Result, phase: str) -> tuple[int, int] | None:
-    """Return the job and the number of the step that took longest on any rank, in a phase."""
-    own = [one for one in result.steps if one.phase == phase]
-    whole = [one for one in own if not one.warm_up and not one.partial] or own
-    if not (step := max(whole, key=lambda one: one.duration_ns, default=None)):
-        return None
-    return next(((job.job, step.step) for job in result.jobs if step.rank in job.ranks), None)
-
-
 def _step_stack(job: Job, of_ranks: list[Step], marked: bool) -> Stack:
     totals: Counter[str] = Counter()
     for step in of_ranks:
