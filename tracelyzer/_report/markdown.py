@@ -68,7 +68,7 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
     yield "\n".join(
         f"- {phrases.phase_name(one)}: {phrases.timing(result, one)}" for one in result.phases
     )
-    for one in result.phases if detail.evidence else ():
+    for one in result.phases if detail.changes else ():
         if why := slowest_step.describe(result, one.phase):
             yield f"**Slowest {phrases.step_name(one).lower()}:** {prose(why)}"
     yield f"**Latency:** {prose(describe_latency(result.latency))}" if result.latency else ""
