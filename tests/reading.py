@@ -45,6 +45,8 @@ def assert_findings_fit(result):
     # These can claim time of another category.
     beyond = ["kv_preemption", "slow_replica", "hang", "blocking_launches", "pageable_copies"]
     beyond += ["warm_up"] * ("only_startup" in warnings(result))
+    # Without GPU work, these give a thread's own wait for a core, which no ledger holds.
+    beyond += ["starved_host", "cpu_quota"] * (not result.gpus)
     for category, lost in (result.unprofiled or result).totals_ns.items():
         claimed = (one for one in result.findings if one.category == category)
         rounding = 10 * len(result.gpus)

@@ -51,6 +51,10 @@ function hostCodeDuring(process, gaps) {
   return largestFirst(found).map((node) => ({ name: withCaller(node), ns: node.ns }));
 }
 
+/** A cause's label as part of a sentence, in which a second colon would be hard to read. */
+const asPhrase = (label) =>
+  label[0].toLowerCase() + label.slice(1).replace(": ", ", which was in ");
+
 /** Lines on where a rank's time went, and on the host's code or the kernels behind most of it. */
 function ranLines(process, from, to) {
   const causes = laneOf(process, "gpu") ?? laneOf(process, "cpu");
@@ -58,9 +62,7 @@ function ranLines(process, from, to) {
   const notable = timesByName([causes], from, to, nameOf)
     .filter(({ ns }) => ns >= MIN_LISTED_SHARE * (to - from))
     .slice(0, 3)
-    .map(
-      ({ name, ns }) => `${name[0].toLowerCase()}${name.slice(1)} (${percent(ns / (to - from))})`,
-    );
+    .map(({ name, ns }) => `${percent(ns / (to - from))} ${asPhrase(name)}`);
   const gaps = causes.kind === "gpu" ? hostGaps(process, from, to) : [{ start: from, end: to }];
   const streams = process.lanes.filter((lane) => lane.kind === "stream");
   const kernels = timesByName(streams, from, to, shortNameOf);
@@ -70,7 +72,10 @@ function ranLines(process, from, to) {
     .map(({ name, ns }) => element("li", "name", `${duration(ns)} in ${name}`));
   const heading = isHost ? "While its GPU waited, its host spent:" : "Its GPU spent:";
   return [
-    line(notable.length && `Where its time went: ${notable.join("; ")}. `, items.length && heading),
+    line(
+      notable.length && `Rank ${process.rank}'s time: ${notable.join("; ")}. `,
+      items.length && heading,
+    ),
     items.length && element("ol", "", ...items),
   ].filter(Boolean);
 }

@@ -82,7 +82,7 @@ function showFlame() {
   $("flame-box").hidden = !root.children.size;
   if (!root.children.size) return;
   $("flame-note").textContent =
-    `It covers ${duration(root.ns)} of the time that the timeline holds in full, and leaves out ` +
-    "callers that only pass the time on. Choose a box to widen it, and the top one to go back.";
+    `It covers ${duration(root.ns)} of waiting, added up over the ranks, and skips callers that ` +
+    "only call one other function. Choose a box to widen it, and the top one to go back.";
   drawFlame(root);
 }

@@ -103,7 +103,7 @@ function lateLines(step, event) {
   const { process } = own.lane;
   const time = /** @type {const} */ ([startOf(own), endOf(own)]);
   const show = button(`Show what rank ${process.rank} ran`, () => showRan(process, ...time));
-  return [line(verdict, show), ...ranLines(process, ...time), ...secondWait(step, late)];
+  return [line(verdict, show), ...secondWait(step, late), ...ranLines(process, ...time)];
 }
 
 /** A rank that was late may itself have waited for another, as in a broadcast on the host. */

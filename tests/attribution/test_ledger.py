@@ -203,7 +203,7 @@ def test_a_missing_tail_only_warns(analyse):
         trace.call("cudaLaunchKernel", 20_000 + 10 * launch, 20_004 + 10 * launch)
     result = analyse(trace)
     assert result.verdict.bottleneck == "none"
-    assert list(warnings(result)) == ["missing_tail", "short_capture"]
+    assert list(warnings(result)) == ["short_capture", "missing_tail"]
 
 
 def test_launches_that_need_no_work_of_their_own_are_not_lost(analyse):

@@ -12,7 +12,7 @@ from tests.conftest import ROOT
 from tests.report.pages import address, assert_accessible, in_both, in_chromium, in_view
 from tracelyzer import _text
 from tracelyzer._compare import compare
-from tracelyzer._report import comparison
+from tracelyzer._report import actions, comparison, markdown
 from tracelyzer._result.loading import load_result
 
 LAPTOP = {"width": 1366, "height": 768}
@@ -188,3 +188,31 @@ def test_a_stored_result_of_the_first_format_can_be_investigated(show):
     page = show(result)
     page.locator("#steps svg a").last.click()
     expect(page.locator("#chosen")).to_contain_text(f"Step {result.steps[-1].step}")
+
+
+def test_a_phases_gains_are_of_the_same_steps_as_its_verdict(real):
+    """SGLang's first decode step follows a prefill and waits for the host. The others do not."""
+    result = real("torch/sglang-tp4")
+    (ledger,) = (one for one in result.unprofiled.phases if one.phase == "decode")
+    (host,) = (one for one in result.amdahl.phases if one.phase == "decode")
+    cpu_share = ledger.totals_ns["cpu"] / sum(ledger.totals_ns.values())
+    assert host.serial_share == pytest.approx(cpu_share, abs=0.03)
+
+
+def test_a_ticket_has_a_fix_for_each_phase_that_has_a_bottleneck(real):
+    result = real("torch/sglang-tp4")
+    ticket = markdown.render(result)
+    for phase in ("prefill", "decode"):
+        assert markdown.sentence(actions.first_actions(result, phase)[0].fix) in ticket
+
+
+@in_chromium
+def test_a_comparison_keeps_each_runs_advice_on_useful_work(show, real):
+    before, after = (real(f"../fixes/fp32-{side}.sqlite.gz") for side in ("before", "after"))
+    found = compare(before, after)
+    assert [[one.id for one in side.advice][:1] for side in (found.before, found.after)] == [
+        ["precision"],
+        ["fusion"],
+    ]
+    page = show(found, render=comparison.page)
+    expect(page.locator("li", has_text=found.after.advice[0].title)).to_be_visible()

@@ -22,6 +22,7 @@ from tracelyzer._knowledge.thresholds import comparison as limits
 from tracelyzer._result import Result
 from tracelyzer._result.comparison import (
     SCHEMA_VERSION,
+    Advice,
     Comparison,
     Delta,
     Diagnosis,
@@ -241,4 +242,5 @@ def _side(result: Result) -> Side:
             for one in result.findings
             if result.gpus
         ],
+        advice=[Advice(one.id, one.title, one.gain) for one in result.observations if one.gain],
     )

@@ -129,9 +129,11 @@ def profiler_warnings(
     is_notable = recorded_cpu_share >= limits.HEALTHY_LOSS_SHARE
     if not (unprofiled.is_corrected and is_estimated and is_notable):
         return
+    of_all = " of all phases" * (len(unprofiled.phases) > 1)
     estimate = (
-        f"Its cost was estimated and taken out: the CPU's share is {_cpu_range(unprofiled)} "
-        f"without it, and {_text.percent(recorded_cpu_share)} as recorded."
+        f"Its cost was estimated and taken out: the CPU's share{of_all} is "
+        f"{_cpu_range(unprofiled)} without it, and {_text.percent(recorded_cpu_share)} as "
+        "recorded."
     )
     measure = "" if len(unprofiled.bottlenecks) > 1 else f" {_how_to_measure(unprofiled)}"
     if any(rank.python_events for rank in run.ranks):

@@ -21,6 +21,8 @@ from tracelyzer._metrics.run_metrics import RunMetrics
 from tracelyzer._metrics.stragglers import stragglers
 from tracelyzer._model.run import Run
 
+_MAY_BE_INFERRED = {"cpu.data_loading", "cpu.descheduled"}
+
 
 class Evidence(Struct, frozen=True, dict=True):
     """All that the verdict is drawn from. Its times are those of the run without the profiler."""
@@ -40,6 +42,8 @@ class Evidence(Struct, frozen=True, dict=True):
     """Time charged to the interconnect that may be compute within a collective's kernel."""
     unseen_work: list[UnseenWork]
     findings: list[_result.Finding]
+    inferred_causes: set[str]
+    """The CPU's causes that the trace only suggests, such as data loading that nothing marks."""
     outliers: list[_result.Outlier]
     work_limit: WorkLimit
     suspects: dict[str, int]
@@ -111,6 +115,8 @@ def gather_evidence(
         blamed=blamed,
         hosts=hosts,
         findings=findings if run.has_gpus else late_rank_findings(run, late, hosts),
+        inferred_causes={(f"cpu.{one.id}") for one in findings if one.confidence != "high"}
+        & _MAY_BE_INFERRED,
         peer_copies=metrics.peer_copies,
         unproven_ns=traffic.doubtful_transfer_ns(metrics.collectives),
         computing_ns=traffic.computing_transfer_ns(run, metrics.collectives),

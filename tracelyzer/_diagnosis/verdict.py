@@ -236,7 +236,8 @@ def _headline(evidence: Evidence, category: str) -> str:
     )
     if evidence.causes[leading] < limits.MIN_LEADING_CAUSE_SHARE * amount:
         return f"{subject} was lost to {LOST_TO[category]}, spread over several causes"
-    return f"{subject} was lost to {LOST_TO[category]}, mostly to {cause}"
+    how = "probably" if leading in evidence.inferred_causes else "mostly"
+    return f"{subject} was lost to {LOST_TO[category]}, {how} to {cause}"
 
 
 def _second_sentence(evidence: Evidence, category: str) -> str:

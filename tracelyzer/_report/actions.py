@@ -63,6 +63,19 @@ def first_actions(
     return actions
 
 
+def for_other_phases(result: Result, listed: list[Action]) -> list[tuple[str, Action]]:
+    """Return the first action for each phase that none of the listed findings costs anything."""
+    covered = {phase for one in listed if one.finding for phase in phase_costs(one.finding)}
+    anchors = {one.anchor for one in listed}
+    return [
+        (one.phase, action)
+        for one in phrases.phase_choices(result)
+        if one.phase not in covered and one.bottleneck != "none"
+        for action in first_actions(result, one.phase)[:1]
+        if action.anchor not in anchors
+    ]
+
+
 def _is_for_another_phase(fix: str, phase: str | None) -> bool:
     """A finding's fixes suit the phase in which it costs most, and they name that phase."""
     other = {"prefill": "decode", "decode": "prefill"}.get(phase or "")

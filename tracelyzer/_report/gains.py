@@ -43,7 +43,9 @@ def sentence(gain: Gain) -> str:
         text = f"At most {format_speedup(gain.speedup)} as fast with {gain.change}.{doubt}"
     recorded = gain.recorded_speedup or gain.speedup
     if max(recorded / gain.speedup, gain.speedup / recorded) >= _MIN_NOTABLE_RATIO:
-        text += f" A new capture, slowed by the profiler, would show {format_speedup(recorded)}."
+        effect = "enlarges this loss" if recorded > gain.speedup else "hides some of this gain"
+        shown = f"{'up to ' * gain.is_ceiling}{format_speedup(recorded)}"
+        text += f" The profiler {effect}, so comparing two captures would show {shown}."
     return text
 
 
@@ -80,7 +82,7 @@ def no_gain_sentence(result: Result) -> str:
         for one in result.what_if
         if one.speedup_high < _MIN_SPEEDUP and _applies(result, one)
     ]
-    return f"Under 1% is gained with {'; '.join(changes)}." if changes else ""
+    return f"These would each gain under 1%: {'; '.join(changes)}." if changes else ""
 
 
 def _applies(result: Result, what_if: WhatIf) -> bool:

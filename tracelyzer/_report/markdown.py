@@ -33,7 +33,12 @@ class _Detail(Struct, frozen=True):
 
 
 _DETAIL_LEVELS = [
-    *(_Detail(3, 2, 4, 600, 4), _Detail(3, 1, 3, 400, 4), _Detail(3, 0, 3, 300, 3)),
+    *(
+        _Detail(3, 2, 4, 600, 4),
+        _Detail(3, 1, 3, 400, 4),
+        _Detail(3, 0, 3, 300, 3),
+        _Detail(3, 0, 3, 300, 1),
+    ),
     *(_Detail(3, 0, 2, 150), _Detail(1, 0, 1, 80), _Detail(1, 0, 1, 30)),
 ]
 
@@ -74,8 +79,15 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
     yield f"**Latency:** {prose(describe_latency(result.latency))}" if result.latency else ""
     yield f"**Set apart:** {prose(phrases.set_apart(result))}" if result.excluded else ""
     yield _table(result)
-    for number, action in enumerate(actions.first_actions(result, None, detail.findings), 1):
+    listed = actions.first_actions(result, None, detail.findings)
+    for number, action in enumerate(listed, 1):
         facts = phrases.facts(result, action.finding) if action.finding else ["useful work"]
+        if (
+            action.finding
+            and result.phases[1:]
+            and len(costs := actions.phase_costs(action.finding)) == 1
+        ):
+            facts.insert(1, f"only in {next(iter(costs))} steps")
         lines = [
             f"{number}. **{prose(action.subject.title)}** ({', '.join(facts)})",
             *(f"   - {prose(line)}" for line in action.subject.evidence[: detail.evidence]),
@@ -83,6 +95,9 @@ def _blocks(result: Result, detail: _Detail) -> Iterator[str]:
             *([f"   - **Gain:** {prose(action.gain)}"] if action.gain else []),
         ]
         yield "\n".join(lines)
+    for phase, action in actions.for_other_phases(result, listed) if detail.changes else ():
+        advice = " ".join(filter(None, [f"{action.subject.title}.", action.fix, action.gain]))
+        yield f"**For {phase} steps:** {prose(advice)}"
     for observation in phrases.headline_observations(result)[: detail.findings]:
         evidence = " ".join(map(prose, observation.evidence[: detail.evidence]))
         yield f"**{prose(observation.title)}.** {evidence}"

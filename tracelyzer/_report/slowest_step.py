@@ -9,8 +9,9 @@ from tracelyzer._result import Result, Step
 
 _MIN_NOTED_RATIO = 1.25
 """A slowest step is explained if it takes this many times as long as others of its size."""
-_MIN_NOTED_WAIT_SHARE = 0.1
-"""Its late rank is named if the wait for it is this share of the step."""
+_MIN_NOTED_SHARE = 0.1
+"""A cause is named if it is this share of the excess, and a late rank if it is this of the step."""
+_MAX_CAUSES = 3
 
 
 def find(result: Result, phase: str) -> tuple[int, int] | None:
@@ -39,13 +40,19 @@ def describe(result: Result, phase: str) -> str:
         return ""
     growth = _mean_causes(own)
     growth.subtract(_mean_causes(like))
-    ((cause, extra_ns),) = growth.most_common(1)
+    min_ns = _MIN_NOTED_SHARE * (ns - usual_ns)
+    more = [
+        f"{CAUSES[cause].label if cause in CAUSES else cause} ({_text.signed_duration(extra_ns)})"
+        for place, (cause, extra_ns) in enumerate(growth.most_common(_MAX_CAUSES))
+        if extra_ns >= min_ns or not place
+    ]
     before = [one.phase for one in steps if one.step == number - 1 and one.phase != phase]
+    on_average = " on the average rank" * (len(own) > 1)
     follows = f", which follows a {before[0]} step," if before else ""
     return (
-        f"Step {number}{follows} took {_text.duration(ns)}, against {_text.duration(usual_ns)} for "
-        f"others of its size. The largest difference is {_text.duration(extra_ns)} more of "
-        f"{CAUSES[cause].label if cause in CAUSES else cause}.{_late_rank(own, ns)}"
+        f"Step {number}{follows} took {_text.duration(ns)}{on_average}, against "
+        f"{_text.duration(usual_ns)} for others of its size. It spent more on "
+        f"{_text.listing(more)}.{_late_ranks(own, ns)}"
     )
 
 
@@ -74,10 +81,15 @@ def _mean_causes(steps: list[Step]) -> Counter[str]:
     )
 
 
-def _late_rank(of_ranks: list[Step], step_ns: float) -> str:
+def _late_ranks(of_ranks: list[Step], step_ns: float) -> str:
     waits: Counter[int] = Counter()
     for step in of_ranks:
         if step.late_rank is not None:
             waits[step.late_rank] += step.late_rank_wait_ns // len(of_ranks)
-    notable = (rank for rank, ns in waits.most_common(1) if ns >= _MIN_NOTED_WAIT_SHARE * step_ns)
-    return "".join(f" The ranks waited most for rank {rank}." for rank in notable)
+    min_ns = _MIN_NOTED_SHARE * step_ns
+    for rank, ns in waits.most_common(1):
+        if ns >= min_ns:
+            own = (one for one in of_ranks if one.rank == rank and one.late_rank_wait_ns >= min_ns)
+            chain = "".join(f", which itself waited for rank {one.late_rank}" for one in own)
+            return f" The ranks waited most for rank {rank}{chain}."
+    return ""

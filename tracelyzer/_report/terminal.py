@@ -113,11 +113,16 @@ def _summary(result: Result, out: "Printer", detail: _Detail) -> None:
             else _host_time(result, out)
         )
         out.line()
-    for action in actions.first_actions(result, None, detail.findings):
+    listed = actions.first_actions(result, None, detail.findings)
+    for action in listed:
         cost, style = f"{action.cost or 'Work':>4}  ", f"bold {COLOURS[action.category]}"
         out.line((cost, style), (action.subject.title, "bold"))
         lines = {"Fix": action.fix, "Gain": action.gain}
         out.indented_lines([f"{label}: {text}" for label, text in lines.items() if text], len(cost))
+    for phase, action in actions.for_other_phases(result, listed):
+        out.line(
+            (f"For {phase} steps: ", "bold"), ((f"{action.subject.title}. {action.fix or ''}"), "")
+        )
     for host in result.hosts[:1] if result.jobs or not result.findings else ():
         out.line((f"Cores: {host.diagnosis}. ", "bold"), (host.summary, ""))
     for observation in phrases.headline_observations(result):

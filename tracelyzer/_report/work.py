@@ -48,11 +48,11 @@ def training(step: Training) -> str:
     passes = {"forward": step.forward, "backward": step.backward, "optimizer": step.optimizer}
     seen = {name: part for name, part in passes.items() if part.gpu_ns or part.host_ns}
     on_gpu = [f"{name} {_text.duration(part.gpu_ns)}" for name, part in seen.items()]
-    on_host = [_text.duration(part.host_ns) for part in seen.values()]
+    on_host = [f"{name} {_text.duration(part.host_ns)}" for name, part in seen.items()]
     again = step.recomputation_ns
     recomputed = f" Backward recomputes for {_text.duration(again)}." if again else ""
     return (
-        f"{_text.capitalise(_text.listing(on_gpu))} on the GPU. On the host, as recorded, "
+        f"On the GPU, {_text.listing(on_gpu)}. On the host, as recorded, "
         f"{_text.listing(on_host)}.{recomputed}"
     )
 

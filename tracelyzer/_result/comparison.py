@@ -82,6 +82,12 @@ class Diagnosis(Struct, frozen=True):
     gain: Gain | None
 
 
+class Advice(Struct, frozen=True):
+    id: str
+    title: str
+    gain: Gain
+
+
 class Side(Struct, frozen=True):
     name: str
     gpus: int
@@ -90,6 +96,7 @@ class Side(Struct, frozen=True):
     bottleneck: Bottleneck
     culprit_ranks: list[int]
     findings: list[Diagnosis]
+    advice: list[Advice] = []
 
 
 class Prediction(Struct, frozen=True):

@@ -33,8 +33,8 @@ def data_loading(context: FindingContext, unclaimed: UnclaimedTime) -> Detection
     evidence = [describe_gaps(context, claim), describe_outliers(context, claim)]
     if not is_marked:
         inference = (
-            "No data loader marks this time, but it lies between steps, and each gap ends in an "
-            "upload of new data. Logging at that point would look the same."
+            "The trace does not show a data loader here. But the gaps lie between steps, and each "
+            "ends in an upload of new data. Logging at that point would look the same."
         )
         evidence = [inference, *evidence, describe_drain(context, claim)]
     title = "The GPU waits while its next input is loaded"

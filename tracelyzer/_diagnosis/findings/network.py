@@ -97,7 +97,7 @@ def collective_patterns(context: FindingContext, unclaimed: UnclaimedTime) -> De
             transfers = _costliest_family(context, claim)
             rests_on_size = kind in (_COLLECTIVE_LATENCY, _COLLECTIVE_BANDWIDTH)
             if rests_on_size and not transfers["whole_bytes"].count():
-                confidence, title = "medium", f"{title}, judging by their length alone"
+                confidence, title = "medium", f"{title}, judging only by how long they take"
             facts = _link_facts(transfers)
             if facts and kind is _COLLECTIVE_BANDWIDTH:
                 title = "Large collectives take long, although the link delivers most of its peak"

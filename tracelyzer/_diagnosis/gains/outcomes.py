@@ -10,7 +10,7 @@ from tracelyzer._diagnosis.deployment import Deployment
 from tracelyzer._diagnosis.deployment.phase_mix import step_weights
 from tracelyzer._diagnosis.findings.context import FindingContext
 from tracelyzer._metrics.causes import by_cause
-from tracelyzer._metrics.steps import representative
+from tracelyzer._metrics.steps import representative, with_lead_in
 from tracelyzer._model.arrays import Floats
 from tracelyzer._model.dataframes import ints
 from tracelyzer._options import PHASES
@@ -50,14 +50,17 @@ class ReplayOutcomes:
         if any(rank.streams > 1 for rank in run.ranks):
             self._replays = _without_more_overlap(self._replays, context)
         replayed = self._replays.steps.with_row_index("column").filter("whole")
-        # Each phase has its columns in `step_ns`, and the length of its median step.
-        self._phases = {}
+        # Each phase has its columns in `step_ns`, and the length of its median step. Its shares are
+        # of the same steps as its mean and its verdict, which leave out the step that opens it.
+        self._phases, self._for_shares = {}, {}
         for phase in PHASES:
             if not len(own := representative(steps.filter(phase=phase))):
                 continue
             columns = ints(replayed.join(own, ["rank", "step"], "semi"), "column")
             if len(columns):
                 self._phases[phase] = columns, deployment.phases[phase].median_ns
+                usual = ints(replayed.join(with_lead_in(own), ["rank", "step"], "semi"), "column")
+                self._for_shares[phase] = usual if len(usual) else columns
 
     @property
     def phases(self) -> list[str]:
@@ -87,7 +90,7 @@ class ReplayOutcomes:
         """Return the share that a change leaves of the run's time, or of a phase's."""
         if phase is None:
             return min(self.ns(change) / self.ns(UNCHANGED), 1)
-        columns, _ = self._phases[phase]
+        columns = self._for_shares[phase]
         before, after = (self._steps(one)[columns].sum() for one in (UNCHANGED, change))
         return min(float(after / max(before, 1)), 1)
 

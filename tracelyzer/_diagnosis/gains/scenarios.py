@@ -76,7 +76,7 @@ def all_fixes_scenario(
     change = sum((fix.change for fix in others), start)
     best_case = sum((fix.best_case or fix.change for fix in others), start)
     return Scenario(
-        "every finding fixed",
+        "all findings fixed together",
         change,
         best_case=best_case if best_case != change else None,
         is_halfway=any(fix.is_halfway for fix in others),

@@ -189,7 +189,8 @@ def _omission_notes(packed: list[_PackedProcess], total: int, packer: LanePacker
         )
     if longest := max(one.longest_dropped_span_ns for one in packed):
         yield (
-            f"Away from the evidence, call stacks lack spans of {_text.duration(longest)} or less."
+            f"Calls of {_text.duration(longest)} or less are drawn only near the findings' "
+            "evidence."
         )
     if packer.system_names.overflowed or packer.code_names.overflowed:
         yield "There are too many different names, so some are left out."

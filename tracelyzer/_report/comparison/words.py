@@ -48,7 +48,8 @@ def _interval(measured: Comparison | RankedRun) -> str:
 
 
 def _between(low: float, high: float) -> str:
-    return f" ({format_speedup(low)[:-1]} to {format_speedup(high)})"
+    lowest, highest = format_speedup(low), format_speedup(high)
+    return f" ({lowest[:-1]} to {highest})" if lowest != highest else ""
 
 
 def ranking_table(comparison: Comparison) -> list[list[str]]:
