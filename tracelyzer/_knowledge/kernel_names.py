@@ -55,7 +55,7 @@ def short_name(name: str) -> str:
     """Return the kernel's function without its arguments, such as `elementwise<MulFunctor>`."""
     text = _NOISE.sub("", trace_name(name, _MAX_READ_CHARS))
     if not text.startswith("_Z") and not re.fullmatch(r"(?s)[\w:]+ ?([<(].*)?", text):
-        return trace_name(name)  # no compiler wrote it, so it is cut like any other name
+        return shorten(text, _MAX_CHARS)  # no compiler wrote it
     found = _mangled_names(text) if text.startswith("_Z") else _QUALIFIED_NAME.findall(text)
     names = (_GENERIC_NAMESPACES.sub("", one) for one in found)
     short = next(names, text)

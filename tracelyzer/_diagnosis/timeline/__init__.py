@@ -107,7 +107,7 @@ def _typical_and_slowest_steps(steps: pl.DataFrame) -> list[int]:
 def _shorter_name(name: str) -> str:
     """Return "" for a name that is short already, or that is a host collective's label."""
     is_label = re.match(r"\w+:[^:]", name)
-    return "" if is_label or (short := short_name(name)) == name else short
+    return "" if is_label or (short := short_name(name)) == _text.trace_name(name) else short
 
 
 def _core_waits(who: Participant, hosts: JoinedSamples) -> pl.DataFrame:
