@@ -241,3 +241,18 @@ def test_a_gpu_that_was_only_touched_is_not_lost_time(analyse):
     result = analyse(trace)
     assert result.verdict.bottleneck == "none"
     assert [(gpu.rank, gpu.device) for gpu in result.gpus] == [(3, 3), (4, 0)]
+
+
+@pytest.mark.parametrize(
+    ("count", "expected_us"),
+    [(2, {"read part 0": 500, "read part 1": 500}), (20, {"read part N": 10_000})],
+)
+def test_annotations_that_count_something_are_one_function(analyse, count, expected_us):
+    trace = Trace()
+    trace.kernel(100, 200)
+    for number in range(count):
+        start = 200 + 600 * number
+        trace.span(f"read part {number}", start, start + 500, "user_annotation")
+        trace.kernel(start + 500, start + 600)
+    functions = analyse(trace).host_functions.functions
+    assert {one.name: one.lost_ns / 1000 for one in functions} == expected_us

@@ -45,7 +45,8 @@ class CodeNames:
     """Gives three names to every instant of a thread.
 
     `function` is the innermost of the program's own functions, `stage` the innermost span that a
-    rule knows, and `operator` the outermost operator, or else the CUDA call.
+    rule knows, and `operator` the outermost operator, or else the CUDA call. Annotations that
+    differ only in a counter have one name, so that their time adds up.
     """
 
     def __init__(self, host: HostActivity, active: Window = ALL_TIME) -> None:
@@ -87,7 +88,14 @@ class CodeNames:
         if idle.any():
             idling = Track.compact(activity.times, np.where(idle, 1, NONE)).non_null_intervals()
             stack = stack.where(~_lies_within(stack, *idling) | HOST_ACTIVITIES.matches(stack.name))
-        return stack.name, _name_tracks(stack)
+        return _renamed(stack.name, self._host.common_names), _name_tracks(stack)
+
+
+def _renamed(names: DistinctNames, new_names: dict[str, str]) -> DistinctNames:
+    if not new_names:
+        return names
+    distinct = names.names.cast(pl.String).replace(new_names).cast(pl.Categorical)
+    return DistinctNames.of(distinct).part(names.index)
 
 
 def _name_tracks(stack: Stack) -> list[Track]:

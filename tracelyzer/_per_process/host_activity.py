@@ -26,6 +26,7 @@ from tracelyzer._model.dataframes import DistinctNames, codes, flags, ints
 from tracelyzer._model.intervals import AFTER_ALL_TIME, BEFORE_ALL_TIME, Track, union
 from tracelyzer._model.store import BlockTable
 from tracelyzer._per_process.collectives import host_collectives
+from tracelyzer._per_process.labels import common_names
 from tracelyzer._per_process.launches import SYNC_KINDS
 from tracelyzer._per_process.spans import CALL, LAYERS, SpanSurvey, Stack, is_code
 from tracelyzer._per_process.thread_states import BLOCKED, GIL, OFF_CORE, PREEMPTED, ThreadStates
@@ -79,6 +80,7 @@ class HostActivity:
         self, spans: BlockTable, survey: SpanSurvey, calls: pl.DataFrame, traced: frozenset[str]
     ) -> None:
         self.spans, self.known, self.calls = spans, survey.known, calls
+        self.common_names = common_names(survey.annotations)
         self.collectives = host_collectives(self.known)
         syncs = calls.lazy().filter(pl.col("kind").is_in(SYNC_KINDS))
         self.syncs = syncs.select("start", "end", "thread", "name").collect(engine="in-memory")

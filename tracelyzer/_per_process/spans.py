@@ -30,7 +30,8 @@ class SpanSurvey(Struct, frozen=True):
     """What one pass over all the spans finds. No rule knows most, so few need be read again."""
 
     names: pl.Series
-    """The distinct names of all spans. `frames` and `operators` are those of two layers."""
+    """The distinct names of all spans. The next three are those of one layer each."""
+    annotations: pl.Series
     frames: pl.Series
     operators: pl.Series
     layers: set[str]
@@ -46,7 +47,7 @@ class SpanSurvey(Struct, frozen=True):
     @classmethod
     def of(cls, spans: BlockTable) -> Self:
         names, known, not_code = [], [], []
-        by_layer: dict[str, list[pl.Series]] = {"python": [], "operator": []}
+        by_layer: dict[str, list[pl.Series]] = {"annotation": [], "python": [], "operator": []}
         counts, with_shapes, idle = np.zeros(len(LAYERS), np.int64), 0, []
         for part in spans.parts():
             distinct, layer = DistinctNames.of(part["name"]), codes(part, "layer")
@@ -65,6 +66,7 @@ class SpanSurvey(Struct, frozen=True):
             idle.append(lengths.filter(is_idle[distinct.index]))
         return cls(
             names=pl.concat(names).drop_nulls(),
+            annotations=pl.concat(by_layer["annotation"]).drop_nulls(),
             frames=pl.concat(by_layer["python"]).drop_nulls(),
             operators=pl.concat(by_layer["operator"]).drop_nulls(),
             layers={name for name, number in LAYERS.items() if counts[number]},

@@ -7,18 +7,17 @@ import numpy as np
 import polars as pl
 
 from tracelyzer._knowledge.patterns import LIBRARY_FRAMES, SPAN_ROLES, STEP_MARKERS
-from tracelyzer._knowledge.thresholds.work import MAX_NUMBERED_LABELS
 from tracelyzer._model.arrays import NONE, Bools, Ints, index_of, sorted_unique, unique_values
 from tracelyzer._model.dataframes import DistinctNames, codes, ints, nullable
 from tracelyzer._model.intervals import AFTER_ALL_TIME, BEFORE_ALL_TIME
 from tracelyzer._model.nesting import last_reaching, outermost_first
 from tracelyzer._model.store import BlockTable
+from tracelyzer._per_process.labels import common_names
 from tracelyzer._per_process.spans import LAYERS
 
 Chooser = Callable[[pl.DataFrame], Bools]
 """It says which of some spans are wanted."""
 OPERATOR_COLUMNS = ["name", "shapes", "types", "values", "stated_flops", "stated_gigabytes"]
-_FINAL_NUMBER = r"\d+(\D*)$"
 
 
 class Moments(NamedTuple):
@@ -136,7 +135,7 @@ def find_code(
             caller = np.where(is_backward, threads[counts.argmax()], NONE)
             of_pass = spans_around(spans, _is_own_annotation, launches._replace(thread=caller))
             labels = labels.fill_null(of_pass["name"])
-        found["annotation"] = _without_counters(labels)
+        found["annotation"] = _renamed(labels, pl.col("name").replace(common_names(labels)))
     return pl.DataFrame(found)
 
 
@@ -158,13 +157,6 @@ def _forward_operators(spans: BlockTable, sequences: Ints) -> Moments:
 
 def _no_names(count: int) -> pl.Series:
     return pl.Series("name", dtype=pl.Categorical).clear(count)
-
-
-def _without_counters(labels: pl.Series) -> pl.Series:
-    """Give one name to many labels that differ only in a number, as those of layers do."""
-    stem = pl.col("name").str.replace(_FINAL_NUMBER, "N$1")
-    is_counted = pl.len().over(stem) > MAX_NUMBERED_LABELS
-    return _renamed(labels, pl.when(is_counted).then(stem).otherwise("name"))
 
 
 def _renamed(names: pl.Series, new_name: pl.Expr) -> pl.Series:
