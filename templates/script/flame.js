@@ -7,6 +7,7 @@ const MIN_FLAME_SHARE = 0.004;
 const MIN_NAMED_SHARE = 0.025;
 /** A caller that spends this much of its time in one callee adds a row, and says nothing. */
 const PASSES_ON_SHARE = 0.97;
+const UNRECORDED = "Outside all functions and annotations in the timeline";
 
 /** The gaps of every drawn rank, in the steps of the chosen phase. */
 function gapsInPhase() {
@@ -34,6 +35,12 @@ function lostTimeTree() {
     }
   }
   return root;
+}
+
+/** Without a box of its own, the time in which the timeline shows no code would be blank. */
+function addUnrecordedTime(root) {
+  const ns = root.ns - sum(root.children.values(), (child) => child.ns);
+  root.children.set(UNRECORDED, { ...newNode(UNRECORDED, root), ns });
 }
 
 function withoutPassingCallers(node) {
@@ -81,6 +88,7 @@ function showFlame() {
   const root = lostTimeTree();
   $("flame-box").hidden = !root.children.size;
   if (!root.children.size) return;
+  addUnrecordedTime(root);
   $("flame-note").textContent =
     `It covers ${duration(root.ns)} of waiting, added up over the ranks, and skips callers that ` +
     "only call one other function. Choose a box to widen it, and the top one to go back.";

@@ -126,6 +126,15 @@ def test_the_flame_graph_divides_the_time_that_gpus_waited_for_their_own_hosts(s
     expect(boxes.first).not_to_have_attribute("title", re.compile(f"All: {shown_ms:.0f} ms"))
 
 
+@in_chromium
+def test_the_flame_graph_shows_time_outside_all_recorded_code(show, real):
+    page = show(real("../fixes/unmarked-loader-before.sqlite.gz"))
+    boxes = page.locator("#flame button")
+    expect(boxes).to_have_count(2)
+    whole, unrecorded = (box.bounding_box()["width"] for box in boxes.all())
+    assert unrecorded == pytest.approx(whole, rel=0.01)
+
+
 @in_both
 def test_a_gap_on_the_main_thread_is_named_from_that_threads_stack(show, real):
     result = real("torch/ddp-rank0.json.gz")
