@@ -37,6 +37,7 @@ def test_every_condition_names_a_fact():
         "serving",
         "stacks",
         "tensor_parallel",
+        "unknown_size",
     }
     known |= set(re.findall(r'\["(\w+)"\]', source))
     fixes = [
