@@ -5,7 +5,6 @@ The truth is the whole trace over the stretch that the cut one's analysis covers
 
 import argparse
 import gzip
-import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -44,7 +43,7 @@ def main() -> None:
                 size = first + (len(text) - first) * number // (CUTS + 1)
                 Path(folder, "cut.json").write_bytes(text[:size])
                 cut, start = analyse(Path(folder))
-            if re.search("trace is incomplete|little time is lost", cut.verdict.summary):
+            if cut.verdict.bottleneck == "unknown":
                 withheld += 1
                 continue
             start = max(start - zero, 0)
