@@ -54,7 +54,10 @@ def test_one_run_in_both_formats_gives_the_same_ledger(
     expected = analyse(*traces)
     result = analyse_exports(*by_host(traces, in_a_file, inits=inits)[::-1])
     assert [gpu.ledger_ns for gpu in result.gpus] == [gpu.ledger_ns for gpu in expected.gpus]
-    assert result.verdict.summary.startswith(expected.verdict.summary)
+    # A verdict on the link holds only for the whole job, whose size an export may not state.
+    is_conditional = "unknown_world_size" in warnings(result)
+    condition = f" That holds if the job has no more than these {len(traces)} ranks."
+    assert result.verdict.summary == expected.verdict.summary + condition * is_conditional
     assert [gpu.figures for gpu in result.gpus] == [gpu.figures for gpu in expected.gpus]
     if not scenario.graphs:  # NCCL marks no range when a graph is replayed
         assert result.collectives == expected.collectives
