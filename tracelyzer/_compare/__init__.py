@@ -53,7 +53,8 @@ def compare(before: Result, after: Result, phase: str | None = None) -> Comparis
         is_scaled or (_same_ops(*results) if whole_runs else _same_kind_of_step(results, groups))
     )
     phases = [_phase_delta(one, groups, pairing, same_work) for one in names]
-    phases = [_unless_confounded(one, pairing, results) for one in phases]
+    families = pairing.profile_groups("families") or ([], {})
+    phases = [_unless_confounded(one, families, results) for one in phases]
 
     lead = max(phases, key=_importance, default=None)
     lead_phase = lead.phase if lead else None
@@ -145,10 +146,10 @@ def _phase_delta(name: str, groups: Groups, pairing: StepPairing, same_work: boo
 
 
 def _unless_confounded(
-    phase: PhaseDelta, pairing: StepPairing, results: tuple[Result, Result]
+    phase: PhaseDelta, families: tuple[list[str], Groups], results: tuple[Result, Result]
 ) -> PhaseDelta:
     """Withhold a phase's verdict if a difference between the captures could account for it."""
-    labels, measures = pairing.profile_groups("families") or ([], {})
+    labels, measures = families
     by_family = list(with_names(labels, deltas(pairs_in_phase(measures, phase.phase), 0)))
     confound = find_confound(phase, by_family, results)
     return replace(phase, verdict="unknown", confound=confound) if confound else phase

@@ -107,6 +107,7 @@ def gather_evidence(
         *([one for one in some if one.rank in seen] for some in find_culprits(metrics, late))
     )
     findings = [one.finding for one in detections]
+    doubtful = {f"cpu.{one.id}" for one in findings if one.confidence != "high"}
     return Evidence(
         run=run,
         causes=causes,
@@ -115,8 +116,7 @@ def gather_evidence(
         blamed=blamed,
         hosts=hosts,
         findings=findings if run.has_gpus else late_rank_findings(run, late, hosts),
-        inferred_causes={(f"cpu.{one.id}") for one in findings if one.confidence != "high"}
-        & _MAY_BE_INFERRED,
+        inferred_causes=_MAY_BE_INFERRED & doubtful,
         peer_copies=metrics.peer_copies,
         unproven_ns=traffic.doubtful_transfer_ns(metrics.collectives),
         computing_ns=traffic.computing_transfer_ns(run, metrics.collectives),

@@ -41,7 +41,7 @@ def facts_of(run: Run, phases: Collection[str] = ()) -> set[str]:
         "serving": run.is_serving,
         "stacks": any(one.has_stacks for one in run.processes),
         "batch_at_limit": found["batch_at_limit"] if demand is None else demand == "queued",
-        "unknown_size": not any(job.world_size or job.has_absent_ranks for job in run.jobs),
+        "unknown_size": all(job.has_unknown_size for job in run.jobs),
         "tensor_parallel": any((job.tensor_parallel or 0) > 1 for job in run.jobs),
     }
     return {name for name, holds in found.items() if holds} | set(run.table("signs")["sign"])

@@ -55,11 +55,11 @@ def sized_collectives(run: Run) -> pl.DataFrame:
 
 
 def _unsized_jobs(run: Run) -> list[int]:
-    """Return the jobs that could have more ranks than the input, without our knowing."""
-    return [job.job for job in run.jobs if not job.world_size and not job.has_absent_ranks]
+    return [job.job for job in run.jobs if job.has_unknown_size]
 
 
 def transfers_in_unsized_job(run: Run) -> bool:
+    """Return whether a job of unknown size lost any time to its collectives' transfers."""
     collectives = run.table("collectives")
     is_unsized = collectives["job"].is_in(_unsized_jobs(run))
     return bool(collectives["exposed_transfer_ns"].filter(is_unsized).sum())
@@ -68,7 +68,8 @@ def transfers_in_unsized_job(run: Run) -> bool:
 def _may_await_unknown_rank(run: Run) -> pl.Expr:
     """In a job of unknown size, an unreadable trace may be that of a member of any collective.
 
-    Without one, a late rank outside the input shows in collectives that outlast their like.
+    If every trace was read, only a collective that takes far longer than others of its kind and
+    size suggests a late rank outside the input.
     """
     if not (jobs := _unsized_jobs(run)):
         return pl.lit(False)

@@ -1,4 +1,4 @@
-"""Shortens the paths in the names of Python frames."""
+"""Rewrites long columns of names, as when the paths of Python frames are shortened."""
 
 import polars as pl
 
@@ -16,9 +16,12 @@ def short_frame(name: pl.Expr) -> pl.Expr:
 
 
 def short_frames(names: pl.Series) -> pl.Series:
-    """Apply `short_frame` to a long column, shortening each distinct name only once."""
-    if not names.count():
-        return names
+    """Apply `short_frame` to a long column."""
+    return renamed(names, short_frame(pl.col("name"))) if names.count() else names
+
+
+def renamed(names: pl.Series, new_name: pl.Expr) -> pl.Series:
+    """Apply an expression on `name` to a long column, evaluating each distinct name only once."""
     distinct = DistinctNames.of(names)
-    short = distinct.names.to_frame("name").select(short_frame(pl.col("name")).cast(pl.Categorical))
-    return short.to_series()[distinct.index].alias(names.name)
+    table = distinct.names.cast(pl.String).to_frame("name")
+    return table.select(new_name.cast(pl.Categorical).alias(names.name)).to_series()[distinct.index]

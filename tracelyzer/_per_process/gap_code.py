@@ -28,6 +28,7 @@ from tracelyzer._model.arrays import (
 from tracelyzer._model.dataframes import DistinctNames, codes, flags, ints, nullable
 from tracelyzer._model.imported import ROUTE
 from tracelyzer._model.intervals import BEFORE_ALL_TIME, Track, union
+from tracelyzer._model.names import renamed
 from tracelyzer._model.schema.hosts import GAP_PATTERN
 from tracelyzer._per_process.host_activity import ALL_TIME, HostActivity, Window
 from tracelyzer._per_process.spans import CALL, Stack
@@ -88,14 +89,11 @@ class CodeNames:
         if idle.any():
             idling = Track.compact(activity.times, np.where(idle, 1, NONE)).non_null_intervals()
             stack = stack.where(~_lies_within(stack, *idling) | HOST_ACTIVITIES.matches(stack.name))
-        return _renamed(stack.name, self._host.common_names), _name_tracks(stack)
-
-
-def _renamed(names: DistinctNames, new_names: dict[str, str]) -> DistinctNames:
-    if not new_names:
-        return names
-    distinct = names.names.cast(pl.String).replace(new_names).cast(pl.Categorical)
-    return DistinctNames.of(distinct).part(names.index)
+        names = stack.name
+        if common := self._host.common_names:
+            merged = renamed(names.names, pl.col("name").replace(common))
+            names = DistinctNames.of(merged).part(names.index)
+        return names, _name_tracks(stack)
 
 
 def _name_tracks(stack: Stack) -> list[Track]:

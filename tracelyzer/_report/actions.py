@@ -64,7 +64,7 @@ def first_actions(
 
 
 def for_other_phases(result: Result, listed: list[Action]) -> list[tuple[str, Action]]:
-    """Return the first action for each phase that none of the listed findings costs anything."""
+    """Return the first action for each phase in which no listed finding loses any time."""
     covered = {phase for one in listed if one.finding for phase in phase_costs(one.finding)}
     anchors = {one.anchor for one in listed}
     return [

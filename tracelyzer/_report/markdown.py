@@ -33,13 +33,13 @@ class _Detail(Struct, frozen=True):
 
 
 _DETAIL_LEVELS = [
-    *(
-        _Detail(3, 2, 4, 600, 4),
-        _Detail(3, 1, 3, 400, 4),
-        _Detail(3, 0, 3, 300, 3),
-        _Detail(3, 0, 3, 300, 1),
-    ),
-    *(_Detail(3, 0, 2, 150), _Detail(1, 0, 1, 80), _Detail(1, 0, 1, 30)),
+    _Detail(3, 2, 4, 600, 4),
+    _Detail(3, 1, 3, 400, 4),
+    _Detail(3, 0, 3, 300, 3),
+    _Detail(3, 0, 3, 300, 1),
+    _Detail(3, 0, 2, 150),
+    _Detail(1, 0, 1, 80),
+    _Detail(1, 0, 1, 30),
 ]
 
 

@@ -10,7 +10,8 @@ from tracelyzer._result import Result, Step
 _MIN_NOTED_RATIO = 1.25
 """A slowest step is explained if it takes this many times as long as others of its size."""
 _MIN_NOTED_SHARE = 0.1
-"""A cause is named if it is this share of the excess, and a late rank if it is this of the step."""
+"""A cause is named if it explains this share of the step's extra time. A late rank is named if the
+wait for it takes this share of the whole step."""
 _MAX_CAUSES = 3
 
 

@@ -120,9 +120,8 @@ def _summary(result: Result, out: "Printer", detail: _Detail) -> None:
         lines = {"Fix": action.fix, "Gain": action.gain}
         out.indented_lines([f"{label}: {text}" for label, text in lines.items() if text], len(cost))
     for phase, action in actions.for_other_phases(result, listed):
-        out.line(
-            (f"For {phase} steps: ", "bold"), ((f"{action.subject.title}. {action.fix or ''}"), "")
-        )
+        advice = f"{action.subject.title}. {action.fix or ''}"
+        out.line((f"For {phase} steps: ", "bold"), (advice, ""))
     for host in result.hosts[:1] if result.jobs or not result.findings else ():
         out.line((f"Cores: {host.diagnosis}. ", "bold"), (host.summary, ""))
     for observation in phrases.headline_observations(result):

@@ -23,6 +23,11 @@ class Job(Row):
     data_parallel: Annotated[int | None, "The number of replicas, likewise."]
     expert_parallel: Annotated[int | None, "How many ranks share the experts, likewise."]
 
+    @property
+    def has_unknown_size(self) -> bool:
+        """Whether it could have more ranks than the input, without any trace showing that."""
+        return not self.world_size and not self.has_absent_ranks
+
 
 class Rank(Row):
     """One GPU of one process, or the main thread of a process in a run that has no GPU work."""

@@ -10,6 +10,7 @@ from tracelyzer._knowledge.patterns import LIBRARY_FRAMES, SPAN_ROLES, STEP_MARK
 from tracelyzer._model.arrays import NONE, Bools, Ints, index_of, sorted_unique, unique_values
 from tracelyzer._model.dataframes import DistinctNames, codes, ints, nullable
 from tracelyzer._model.intervals import AFTER_ALL_TIME, BEFORE_ALL_TIME
+from tracelyzer._model.names import renamed
 from tracelyzer._model.nesting import last_reaching, outermost_first
 from tracelyzer._model.store import BlockTable
 from tracelyzer._per_process.labels import common_names
@@ -127,7 +128,7 @@ def find_code(
     if "python" in layers:
         found["source"] = spans_around(spans, _is_own_frame, moments)["name"]
         modules = spans_around(spans, has_role("module"), moments)["name"]
-        found["module"] = _renamed(modules, pl.col("name").str.replace(r"_\d+$", ""))
+        found["module"] = renamed(modules, pl.col("name").str.replace(r"_\d+$", ""))
     if "annotation" in layers:
         labels = spans_around(spans, _is_own_annotation, launches)["name"]
         if is_backward.any() and len(others := launches.thread[~is_backward]):
@@ -135,7 +136,7 @@ def find_code(
             caller = np.where(is_backward, threads[counts.argmax()], NONE)
             of_pass = spans_around(spans, _is_own_annotation, launches._replace(thread=caller))
             labels = labels.fill_null(of_pass["name"])
-        found["annotation"] = _renamed(labels, pl.col("name").replace(common_names(labels)))
+        found["annotation"] = renamed(labels, pl.col("name").replace(common_names(labels)))
     return pl.DataFrame(found)
 
 
@@ -157,10 +158,3 @@ def _forward_operators(spans: BlockTable, sequences: Ints) -> Moments:
 
 def _no_names(count: int) -> pl.Series:
     return pl.Series("name", dtype=pl.Categorical).clear(count)
-
-
-def _renamed(names: pl.Series, new_name: pl.Expr) -> pl.Series:
-    """Apply an expression to the distinct values of a column."""
-    distinct = DistinctNames.of(names)
-    table = distinct.names.cast(pl.String).to_frame("name")
-    return table.select(name=new_name.cast(pl.Categorical)).to_series()[distinct.index]
